@@ -1,7 +1,6 @@
 """`Reranker`: ask every engine, decide which results are the same, fuse the ranks, fetch the page."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from reranker.cluster.inquiry import Inquiry, Panel
 from reranker.cluster.live import WINDOW
 from reranker.cluster.question import Json, Question, Showing
 from reranker.cluster.rests import Rests
+from reranker.cluster.threads import Workers
 from reranker.config import Config, load_config
 from reranker.errors import ClusterError, InputError, SearchError, some
 from reranker.formats.text import PathLike
@@ -92,7 +92,7 @@ class Reranker:
         self._identity = identity or config.identity.build()
         own_templates = (engine.template for engine in config.engines.values() if engine.template)
         self._params = {"relevant"}.union(*map(templates.placeholders, own_templates)) - {"query", "filter"}
-        self._pool = ThreadPoolExecutor(2 * CONNECTIONS, "reranker")
+        self._pool = Workers(2 * CONNECTIONS)
         self.catalog = Catalog(config, self.clusters, self._pool)
         self._rests = Rests()
         self._readable: frozenset[str] | None = None
@@ -246,7 +246,6 @@ class Reranker:
         return {"distribution": "opensearch", "number": "2.19.0"}
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
         for cluster in self.clusters.values():
             cluster.close()
 

@@ -1,13 +1,14 @@
 """The engines that exist now. Indices appear and vanish, so the clusters are surveyed again every few seconds."""
 
 from collections.abc import Mapping
-from concurrent.futures import Executor, Future, wait
-from threading import Lock
+from functools import partial
+from threading import Event, Lock
 from time import monotonic
 
 from reranker.cluster.connection import Cluster
 from reranker.cluster.engines import Engine, assemble, patterns_by_cluster
 from reranker.cluster.survey import Target, survey
+from reranker.cluster.threads import Workers, reset_after_fork
 from reranker.config import Config
 from reranker.errors import ClusterError, InputError, unknown
 
@@ -16,7 +17,7 @@ LONGEST_SURVEY = 30.0
 
 
 class Catalog:
-    def __init__(self, config: Config, clusters: Mapping[str, Cluster], pool: Executor) -> None:
+    def __init__(self, config: Config, clusters: Mapping[str, Cluster], pool: Workers) -> None:
         self._config, self._clusters, self._pool = config, clusters, pool
         self._patterns = patterns_by_cluster(config)
         if not self._patterns:
@@ -28,12 +29,16 @@ class Catalog:
         self._surveys: dict[str, Mapping[str, Target] | str] = dict.fromkeys(
             self._patterns, "timed out: the cluster has not said what indices it has"
         )
-        self._running: dict[str, Future[None]] = {}
-        self._stale_at = dict.fromkeys(self._patterns, 0.0)
-        self._lock = Lock()
         self._state = assemble(config, self._surveys)
         self._first_round = set(self._patterns)
         self.errors: dict[str, ClusterError] = {}  # of each cluster's last survey
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._running: dict[str, Event] = {}
+        self._stale_at = dict.fromkeys(self._patterns, 0.0)
+        self._lock = Lock()
 
     def current(self, timeout: float) -> tuple[list[Engine], list[InputError]]:
         """The engines, and mistakes in the config. A caller who finds them stale waits a little for fresh ones."""
@@ -41,12 +46,14 @@ class Catalog:
             due = [name for name, stale_at in self._stale_at.items() if monotonic() >= stale_at]
             for name in due:
                 self._stale_at[name] = float("inf")
-                self._running[name] = self._pool.submit(self._survey, name)
+                self._running[name] = Event()
+                self._pool.start(partial(self._survey, name))
             awaited = [self._running[name] for name in {*due, *self._first_round}]
             patience = timeout / 2 if self._first_round else min(timeout / 5, 0.5)
         if awaited:
-            for finished in wait(awaited, patience).done:
-                finished.result()
+            deadline = monotonic() + patience
+            for finished in awaited:
+                finished.wait(max(deadline - monotonic(), 0))
             with self._lock:
                 if len(self._first_round) < len(self._patterns):  # one silent cluster must not hold up every search
                     self._first_round.clear()
@@ -68,3 +75,4 @@ class Catalog:
                 if found != self._surveys[name]:
                     self._surveys[name] = found
                     self._state = assemble(self._config, self._surveys)
+                self._running[name].set()

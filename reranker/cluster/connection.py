@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 import opensearchpy
 
+from reranker.cluster.threads import reset_after_fork
 from reranker.config import ClusterConfig, from_environment, secret
 from reranker.errors import ClusterError, InputError, LateError, needs_extra
 
@@ -34,6 +35,12 @@ class Cluster:
         self.forwards = isinstance(source, ClusterConfig) and source.forward_credentials
         if isinstance(source, ClusterConfig) and self.forwards:
             self._owned.append(_client(ClusterConfig(source.url, source.ca_certs, verify_certs=source.verify_certs)))
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        """Processes that share a socket read each other's replies. A closed client opens new sockets when used."""
+        for client in (self._client, *self._owned):
+            client.close()
 
     def for_caller(self, authorization: str) -> Self:
         """This cluster as a caller sees it: with their credentials and none of ours, if it is marked for that."""

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping
-from concurrent.futures import Executor
+from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from reranker.cluster.connection import Cluster
 from reranker.cluster.requests import Call, Request, Searched, Task, send
+from reranker.cluster.threads import Workers
 from reranker.errors import ClusterError, LateError
 
 K = TypeVar("K", bound=Hashable)
@@ -25,7 +26,7 @@ class Dispatch(Generic[K, T]):
     together first; if the reply is late, each goes again alone, and whichever reply comes first counts.
     """
 
-    def __init__(self, pool: Executor, tasks: Mapping[K, tuple[Cluster, Task[T]]], alone: Collection[K] = ()) -> None:
+    def __init__(self, pool: Workers, tasks: Mapping[K, tuple[Cluster, Task[T]]], alone: Collection[K] = ()) -> None:
         self._pool, self._tasks, self._alone = pool, tasks, set(alone)
         self._replies: SimpleQueue[tuple[dict[K, Request], Any]] = SimpleQueue()
         self._waiting: dict[K, Request] = {}
@@ -75,7 +76,7 @@ class Dispatch(Generic[K, T]):
             batches.setdefault((self._tasks[key][0], type(request), *own), {})[key] = request
         self._ready = []
         for (cluster, *_), batch in batches.items():
-            self._pool.submit(self._exchange, cluster, batch, deadline)
+            self._pool.start(partial(self._exchange, cluster, batch, deadline))
         return any(len(batch) > 1 for batch in batches.values())
 
     def _exchange(self, cluster: Cluster, batch: dict[K, Request], deadline: float) -> None:

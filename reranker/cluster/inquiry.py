@@ -1,7 +1,6 @@
 """One question put to many engines: who answered, who failed, and the documents of the page."""
 
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from reranker.cluster.engines import Engine
 from reranker.cluster.question import Json, Question, Showing
 from reranker.cluster.requests import Call, Request, Search, Task
 from reranker.cluster.rests import Rests
+from reranker.cluster.threads import Workers
 from reranker.errors import ClusterError, InputError, LateError, SearchError, some
 from reranker.formats.pages import page_id
 from reranker.fusion.lists import RankedList
@@ -27,7 +27,7 @@ _EVERYTHING = Showing()
 class Panel:
     """The engines that take part in a search, and the means to reach them."""
 
-    pool: Executor
+    pool: Workers
     clusters: Mapping[str, Cluster]
     engines: list[Engine]
     weights: dict[str, float]

@@ -1,0 +1,36 @@
+"""What a filter or a role hides must stay hidden."""
+
+import multiprocessing
+
+import pytest
+from opensearchpy import OpenSearch, RequestsHttpConnection
+
+from reranker import Reranker
+
+TENANTS = ["north", "east", "south", "west"]
+CLIENTS = {
+    "ours": lambda url: url,
+    "urllib3": OpenSearch,
+    "requests": lambda url: OpenSearch(url, connection_class=RequestsHttpConnection),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("client", CLIENTS)
+def test_forked_workers_get_only_their_own_replies(space, client):
+    space.index("shared", [{"url": f"{tenant}/{n}", "tenant": tenant, "text": "x"} for tenant in TENANTS for n in "ab"])
+    reranker = Reranker(CLIENTS[client](space.url), space.all, timeout=10)
+    reranker.search("x")
+
+    def work(tenant):
+        for _ in range(50):
+            hits = reranker.search("x", filter={"term": {"tenant": tenant}}).hits
+            assert [hit.source["tenant"] for hit in hits] == [tenant] * 2
+
+    workers = [multiprocessing.get_context("fork").Process(target=work, args=(tenant,)) for tenant in TENANTS]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 4
+    assert reranker.search("x").total == 8
