@@ -5,7 +5,7 @@ import multiprocessing
 import pytest
 from opensearchpy import OpenSearch, RequestsHttpConnection
 
-from reranker import Reranker
+from reranker import Reranker, RerankerError
 
 TENANTS = ["north", "east", "south", "west"]
 CLIENTS = {
@@ -34,3 +34,13 @@ def test_forked_workers_get_only_their_own_replies(space, client):
         worker.join()
     assert [worker.exitcode for worker in workers] == [0] * 4
     assert reranker.search("x").total == 8
+
+
+def test_an_error_repeats_nothing_of_a_hidden_document(space):
+    documents = [{"url": url, "tag": "x", "level": level} for url, level in (("classified", 9), ("open", 1))]
+    index = space.index("docs", documents * 20)
+    reranker = space.reranker(engines={"open": {"index": index, "filter": {"range": {"level": {"lt": 5}}}}})
+    script = {"source": "if (doc['level'].value > 5) { throw new IllegalArgumentException(doc['url'].value) } return 1"}
+    with pytest.raises(RerankerError) as caught:
+        reranker.search({"terms_set": {"tag": {"terms": ["x"], "minimum_should_match_script": script}}})
+    assert "classified" not in f"{caught.value} {vars(caught.value)}"

@@ -21,6 +21,7 @@ from reranker.fusion.ranking import Hit
 
 T = TypeVar("T")
 _EVERYTHING = Showing()
+_WITHHELD = "the search failed. The engine is filtered, so the reason, which can quote hidden documents, is not shown"
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,15 @@ class Inquiry:
         return {engine.name: (panel.cluster(engine), task(engine, panel.depths[engine.name])) for engine in able}
 
     def note(self, engine: str, outcome: Answer | ClusterError) -> None:
+        is_filtered = any(own.is_filtered for own in self._panel.engines if own.name == engine)
         if isinstance(outcome, ClusterError):
+            if is_filtered and not isinstance(outcome, LateError):
+                outcome = ClusterError(_WITHHELD, outcome.status)
             self._errors[engine] = outcome
             self._answers.pop(engine, None)
         else:
+            if is_filtered and outcome.problem and not outcome.problem.startswith("timed out"):
+                outcome.problem = _WITHHELD
             self._answers[engine] = outcome
 
     def ask(self, started: float, timeout: float, rests: Rests) -> None:
