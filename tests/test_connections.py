@@ -171,3 +171,14 @@ def test_sigv4_equals_botocores_signature(space, write, monkeypatch):
         request.context["timestamp"] = seen.headers["x-amz-date"]
         text = signer.string_to_sign(request, signer.canonical_request(request))
         assert signer.signature(text, request) == parts["Signature"]
+
+
+def test_with_forwarded_credentials_keys_come_from_the_source(space, serve, write):
+    """A role that hides `url` leaves the doc values of `url.raw` open."""
+    space.ranked("one", "a", properties={"url": {"type": "text", "fields": {"raw": {"type": "keyword"}}}})
+    with http_server(lambda request: relay(request, space.url)) as marked:
+        config = f'indices = "{space.all}"\n[cluster]\nurl = "{marked.url}"\nforward_credentials = true'
+        url = serve("--config", write("c.toml", config)).url
+        reply = requests.get(f"{url}/_search?q=x", headers={"authorization": "Bearer guest"}).json()
+    assert reply["hits"]["hits"][0]["_fusion"]["url"] == "a"
+    assert not any(b"docvalue_fields" in request.body for request in marked.seen)

@@ -1,7 +1,7 @@
 """One question put to many engines: who answered, who failed, and the documents of the page."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -99,6 +99,8 @@ class Inquiry:
 
         def task(engine: Engine, depth: int) -> Task[Answer]:
             if engine.kind == "live":
+                if panel.cluster(engine).forwards:  # a role that hides `url` leaves the doc values of `url.raw` open
+                    engine = replace(engine, key=engine.key._replace(values=None))
                 return live.ask(engine, self._question, depth, panel.content, preference)
             if self.by_text:
                 return recorded.ask_by_text(engine, self._text, depth, preference)
