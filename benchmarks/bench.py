@@ -13,7 +13,7 @@ from opensearchpy import helpers
 
 from benchmarks import baselines, invented
 from benchmarks.measuring import RERANKER, process
-from reranker.cluster.local import LocalNode
+from reranker.local_node import LocalNode
 
 
 class Bench:

@@ -14,7 +14,7 @@ import psutil
 from benchmarks import baselines, invented
 from benchmarks.bench import Bench, node
 from benchmarks.measuring import RERANKER, free_port, get, process, server
-from reranker.cluster.local import LocalNode
+from reranker.local_node import LocalNode
 
 MINUTES = 10
 CLIENTS = 8

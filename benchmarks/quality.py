@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.measuring import RERANKER, process, shown, timed
 from reranker import evaluate, tune
-from reranker.cluster.models import MODELS
+from reranker.engines.retrieval_models import MODELS
 from reranker.formats.documents import read_documents
 from reranker.fusion.methods import METHODS
 from reranker.identity.content import same_content

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from reranker.fusion.api import fuse
     from reranker.fusion.ranking import Hit
     from reranker.identity.rules import Identity
-    from reranker.search import Reranker, Results
+    from reranker.search.reranker import Reranker, Results
     from reranker.server.app import create_app
 
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "fusion.api": ("fuse",),
     "fusion.ranking": ("Hit",),
     "identity.rules": ("Identity",),
-    "search": ("Reranker", "Results"),
+    "search.reranker": ("Reranker", "Results"),
     "server.app": ("create_app",),
 }
 

@@ -25,7 +25,11 @@ class ClusterError(RerankerError):
         self.status = status
 
 
-class LateError(ClusterError):
+class ModelError(RerankerError):
+    """An embedding or reranking model that cannot be loaded, or that fails."""
+
+
+class DeadlineExceeded(ClusterError):
     """No answer within the deadline."""
 
 

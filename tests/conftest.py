@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from support import Space, fresh_node, wrapper
 
 from reranker.cli import execute
-from reranker.cluster.local import VERSION
+from reranker.local_node import VERSION
 
 slow = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=100, **slow)

@@ -20,8 +20,8 @@ import pytest
 from opensearchpy import OpenSearch, helpers
 
 from reranker import Reranker
-from reranker.cluster.local import LocalNode
 from reranker.config import Config, convert
+from reranker.local_node import LocalNode
 
 KEYWORD_URL = {"url": {"type": "keyword"}}
 

@@ -11,7 +11,7 @@ import pytest
 import requests
 from support import Space, eventually, free_port, fresh_node, http_server, urls
 
-from reranker.cluster import writing
+from reranker.indexing import writing
 
 
 @pytest.fixture(scope="module")

@@ -111,7 +111,7 @@ def test_known_classes_always_merge_through_chains():
         (TEXT, TEXT.replace("word30", "other"), 1),
         (TEXT, TEXT.replace("word", "term"), 2),
         ("Home", "Home", 2),
-        ("404 Not Found", "404 Not Found", 2),
+        ("404 Not RawHit", "404 Not RawHit", 2),
         ("", "", 2),
     ],
 )

@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reranker import InputError, evaluate
-from reranker.batch import Batch
-from reranker.cluster.boolean import parse_boolean
 from reranker.config import Config, load_config
+from reranker.engines.boolean import parse_boolean
 from reranker.formats.documents import read_documents
 from reranker.formats.output import write_rankings
 from reranker.formats.qrels import read_classes, read_qrels
 from reranker.formats.topics import read_topics
 from reranker.fusion.methods import METHODS
 from reranker.fusion.ranking import Ranking
+from reranker.runset import RunSet
 from reranker.server.guard import check_dsl
 from reranker.server.protocol import parse_search
 
@@ -55,7 +55,7 @@ def test_hostile_files_are_refused_in_bounded_memory_and_time(spawn, write, read
 
 
 def fuse_file(path):
-    rankings = ((query, Ranking(table, METHODS.parse("rrf"))) for query, table in Batch([path]).tables(Config()))
+    rankings = ((query, Ranking(table, METHODS.parse("rrf"))) for query, table in RunSet([path]).tables(Config()))
     write_rankings(path.with_name("out.jsonl"), rankings, "tag")
 
 

@@ -9,7 +9,7 @@ import psutil
 from support import urls
 
 from reranker import Reranker
-from reranker.cluster.local import LocalNode
+from reranker.local_node import LocalNode
 
 
 def test_the_life_of_the_local_node(cli, monkeypatch):

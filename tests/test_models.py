@@ -6,7 +6,7 @@ import pytest
 from support import urls
 
 from reranker import InputError
-from reranker.cluster.models import relevance_weight
+from reranker.engines.retrieval_models import relevance_weight
 
 WORDS = ["tea", "milk", "cup", "pot", "the"]
 

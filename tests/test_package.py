@@ -9,7 +9,10 @@ import reranker
 from reranker.cli import COMMANDS
 
 SOURCE = Path(reranker.__file__).parent
-LAYERS = "errors ahead specs identity fusion formats config batch cluster search collect evaluation server cli".split()  # noqa: SIM905
+LAYERS = [
+    "errors", "prefetch", "patterns", "specs", "identity", "fusion", "formats", "config", "runset",
+    "dsl", "cluster", "models", "engines", "indexing", "search", "local_node", "evaluation", "server", "cli",
+]  # fmt: skip
 
 
 def imports(path):

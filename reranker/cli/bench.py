@@ -30,13 +30,13 @@ def eval_(
     plot_differences: Annotated[Path | None, Option(metavar="FILE", help="Save the difference on each query.")] = None,
 ) -> None:
     """Score runs against relevance judgments, and compare them."""
-    from reranker.batch import Batch
     from reranker.evaluation.comparison import against_first
     from reranker.evaluation.judgments import Qrels
-    from reranker.evaluation.measures import DEFAULT_MEASURES, Judge
+    from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluator
+    from reranker.runset import RunSet
 
-    judge = Judge(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
-    lists = Batch(runs, o.reading(columns, skip_bad_rows)).runs()
+    judge = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
+    lists = RunSet(runs, o.reading(columns, skip_bad_rows)).runs()
     scored = {name: judge.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
     for name, evaluation in scored.items():
         if missing := evaluation.missing:
@@ -45,7 +45,7 @@ def eval_(
         from reranker.evaluation import plots
 
         if plot:
-            curves = Judge(judge.qrels, list(plots.RECALL_LEVELS))
+            curves = Evaluator(judge.qrels, list(plots.RECALL_LEVELS))
             plots.recall_precision(plot, {name: curves.evaluate(run) for name, run in lists.items()})
         if plot_differences:
             plots.differences(plot_differences, scored, judge.names[0])
@@ -88,16 +88,16 @@ def pool(
     config: o.ConfigFile = None,
 ) -> None:
     """Write a judging pool as CSV. With its grades filled in, it serves as qrels."""
-    from reranker.batch import Batch
     from reranker.evaluation import pooling
     from reranker.evaluation.judgments import Qrels
     from reranker.formats.records import spreadsheet
     from reranker.formats.text import replacing
+    from reranker.runset import RunSet
 
     o.spare(output, qrels, topics, config, *files)
     if output and output.is_file() and pooling.may_have_grades(output):
         raise InputError(f"{output} may have grades in it, which would be lost: write the pool to another file")
-    tables = Batch(files, o.reading(columns, skip_bad_rows, topics=topics)).tables(o.configure(config, depth=depth))
+    tables = RunSet(files, o.reading(columns, skip_bad_rows, topics=topics)).tables(o.configure(config, depth=depth))
     rows = list(pooling.pool(tables, Qrels(qrels) if qrels else None))
     with replacing(output) as file, spreadsheet(file) as write:
         for row in (pooling.COLUMNS, *rows):
@@ -181,16 +181,16 @@ def overlap(
     config: o.ConfigFile = None,
 ) -> None:
     """Show how many results come from 1, 2, ... engines, and which engines agree."""
-    from reranker.batch import Batch
     from reranker.evaluation import overlap as measuring
     from reranker.evaluation.judgments import Qrels
+    from reranker.runset import RunSet
 
     settings = o.configure(config, exact=exact, indices=indices, depth=depth, key=key)
     grades, reading = Qrels(qrels) if qrels else None, o.reading(columns, skip_bad_rows, topics=topics)
     if files and indices:
         raise InputError("overlap takes files or --indices: give one")
     if files:
-        batch = Batch(files, reading)
+        batch = RunSet(files, reading)
         found = measuring.overlap(each(batch.tables(settings), "queries"), batch.engines, grades)
     else:
         with o.open_reranker(cluster, settings) as reranker:

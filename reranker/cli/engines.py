@@ -27,13 +27,13 @@ def index(
     config: o.ConfigFile = None,
 ) -> None:
     """Store result files as one recorded engine for each search engine."""
-    from reranker.batch import Batch
-    from reranker.cluster.recording import Recorder
-    from reranker.cluster.writing import Layout
+    from reranker.indexing.recording import Recorder
+    from reranker.indexing.writing import Layout
+    from reranker.runset import RunSet
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     with progress("reading"):
-        batch = Batch(files, o.reading(columns, skip_bad_rows, query, topics, field, engine))
+        batch = RunSet(files, o.reading(columns, skip_bad_rows, query, topics, field, engine))
         pages = batch.pages()
     recorder = Recorder(o.connect(cluster, settings), layout, pages, key)
     with progress("indexing pages", sum(map(len, pages.values()))) as advance:
@@ -57,10 +57,10 @@ def collect(
     cluster: o.ClusterUrl = None,
 ) -> None:
     """Ask HTTP search APIs for each topic, and record their pages."""
-    from reranker import collect as collecting
-    from reranker.cluster.recording import Recorder
-    from reranker.cluster.writing import Layout
     from reranker.formats.topics import read_topics
+    from reranker.indexing import collect as collecting
+    from reranker.indexing.recording import Recorder
+    from reranker.indexing.writing import Layout
 
     layout, settings, texts = Layout(prefix, shards, replicas), o.configure(config), read_topics(topics, field)
     if not settings.collect:
@@ -89,10 +89,10 @@ def load(
     """Load documents as one live engine for each retrieval model."""
     import re
 
-    from reranker.cluster.loading import Loader
-    from reranker.cluster.models import MODELS
-    from reranker.cluster.writing import Layout
+    from reranker.engines.retrieval_models import MODELS
     from reranker.formats.documents import read_documents
+    from reranker.indexing.loading import Loader
+    from reranker.indexing.writing import Layout
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     # `--model bm25 lm` leaves `lm` among the paths.

@@ -12,7 +12,7 @@ from rich.text import Text
 from reranker.cli.terminal import counted, plain, say
 from reranker.fusion.ranking import Hit
 from reranker.identity.urls import is_url
-from reranker.search import Results
+from reranker.search.reranker import Results
 
 _MOST_COLUMNS = 5  # with more engines, the ranks share one column
 

@@ -17,7 +17,7 @@ EXAMPLE = Path(__file__).parent.parent / "example" / "results.csv"
 @local.command()
 def start() -> None:
     """Install and start the node, as far as that is needed, and print its URL."""
-    from reranker.cluster.local import LocalNode
+    from reranker.local_node import LocalNode
 
     print(LocalNode().start())
 
@@ -25,7 +25,7 @@ def start() -> None:
 @local.command()
 def stop() -> None:
     """Stop the node. Its data stays."""
-    from reranker.cluster.local import LocalNode
+    from reranker.local_node import LocalNode
 
     print("stopped" if LocalNode().stop() else "not running")
 
@@ -33,7 +33,7 @@ def stop() -> None:
 @local.command()
 def status() -> None:
     """Say whether the node runs, and where."""
-    from reranker.cluster.local import LocalNode
+    from reranker.local_node import LocalNode
 
     node = LocalNode()
     state = f"running at {url}" if (url := node.url()) else "starting" if node.process() else "stopped"
@@ -44,8 +44,8 @@ def demo(cluster: o.ClusterUrl = None) -> None:
     """Index invented results of three engines, and show a fused search."""
     from reranker.cli.engines import index
     from reranker.cli.hits import print_hits
-    from reranker.cluster.local import LocalNode
-    from reranker.search import Reranker
+    from reranker.local_node import LocalNode
+    from reranker.search.reranker import Reranker
 
     node = None if cluster else LocalNode()
     is_borrowed = not node or node.process()

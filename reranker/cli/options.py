@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from reranker.cluster.connection import Cluster
     from reranker.config import Config
     from reranker.formats.results import Reading
-    from reranker.search import Reranker
+    from reranker.search.reranker import Reranker
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Result files or TREC runs.")]
 TopicsFile = Annotated[Path, Argument(metavar="TOPICS", help="A TREC, BEIR, CSV or TSV topics file.")]
@@ -97,15 +97,15 @@ def connect(url: str | None, config: "Config") -> "Cluster":
 
 
 def open_reranker(url: str | None, config: "Config") -> "Reranker":
-    from reranker.cluster.engines import patterns_by_cluster
-    from reranker.search import Reranker
+    from reranker.engines.resolution import patterns_by_cluster
+    from reranker.search.reranker import Reranker
 
     is_local = "default" in patterns_by_cluster(config) and not config.cluster_at(url)
     return Reranker(_local_url() if is_local else url, config=config)
 
 
 def _local_url() -> str:
-    from reranker.cluster.local import LocalNode
+    from reranker.local_node import LocalNode
 
     url = LocalNode().start()
     say(f"using the local node at {url}; `reranker local stop` stops it")

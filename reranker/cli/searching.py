@@ -124,16 +124,16 @@ def fuse(
     config: o.ConfigFile = None,
 ) -> None:
     """Fuse run files or result files into one list for each query, with no cluster."""
-    from reranker.batch import Batch
     from reranker.formats.output import write_rankings
     from reranker.fusion.methods import METHODS
     from reranker.fusion.ranking import Ranking
+    from reranker.runset import RunSet
 
     o.spare(output, topics, config, *files)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth)
     formula = METHODS.parse(settings.method)
     with progress("reading"):
-        batch = Batch(files, o.reading(columns, skip_bad_rows, query, topics))
+        batch = RunSet(files, o.reading(columns, skip_bad_rows, query, topics))
     rankings = ((asked, Ranking(table, formula)) for asked, table in each(batch.tables(settings), "queries"))
     write_rankings(output, rankings, _tag(tag, settings.method), size)
 
@@ -169,7 +169,7 @@ def serve(
 
 def methods() -> None:
     """List the fusion methods and the retrieval models, with their options' defaults."""
-    from reranker.cluster.models import MODELS
+    from reranker.engines.retrieval_models import MODELS
     from reranker.fusion.methods import METHODS
 
     print_table(["--method", "what it does"], METHODS.describe().items())

@@ -1,1 +1,1 @@
-"""Everything that talks to OpenSearch."""
+"""The transport: connections, messages, and what a cluster says about its indices."""

@@ -16,7 +16,7 @@ import opensearchpy
 
 from reranker.cluster.threads import reset_after_fork
 from reranker.config import ClusterConfig, from_environment, secret
-from reranker.errors import ClusterError, InputError, LateError, needs_extra
+from reranker.errors import ClusterError, DeadlineExceeded, InputError, needs_extra
 
 Client = opensearchpy.OpenSearch
 CONNECTIONS = 128  # kept for each host. The client's default is one.
@@ -69,10 +69,10 @@ class Cluster:
             tries_left -= 1
             try:
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise LateError("no answer in time", 504)
+                    raise DeadlineExceeded("no answer in time", 504)
                 reply: str = connection.perform_request(method, path, params, body, timeout=left, headers=headers)[2]
             except opensearchpy.ConnectionTimeout:
-                raise LateError("no answer in time", 504) from None
+                raise DeadlineExceeded("no answer in time", 504) from None
             except opensearchpy.TransportError as error:
                 is_down = isinstance(error, opensearchpy.ConnectionError) or error.status_code in _GATEWAY_ERRORS
                 if is_down:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reranker.batch import Batch
 from reranker.evaluation.judgments import Classes, Order, Qrels, QrelsLike, RunLike, as_lists
-from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluation, Judge
+from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluation, Evaluator
 from reranker.formats.text import PathLike
 from reranker.fusion.votes import Floats
+from reranker.runset import RunSet
 
 _TIE = 1e-9
 
@@ -36,10 +36,10 @@ def compare(
     duplicate_order: Order = "run",
 ) -> list[Row]:
     """Scores the runs, and compares each with the first."""
-    judge = Judge(Qrels(qrels, duplicates, duplicate_order), measures)
+    judge = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures)
     if isinstance(runs, list | tuple) and any(isinstance(run, Mapping) for run in runs):
         runs = {f"run {number}": run for number, run in enumerate(runs, 1)}
-    lists = {name: as_lists(run) for name, run in runs.items()} if isinstance(runs, Mapping) else Batch(runs).runs()
+    lists = {name: as_lists(run) for name, run in runs.items()} if isinstance(runs, Mapping) else RunSet(runs).runs()
     return against_first({name: judge.evaluate(run, name) for name, run in lists.items()})
 
 

@@ -6,7 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from reranker.batch import Batch
 from reranker.errors import InputError
 from reranker.formats.pages import Query, same_query
 from reranker.formats.qrels import Judgment, checked, read_classes, read_copies, read_qrels
@@ -14,6 +13,7 @@ from reranker.formats.text import PathLike
 from reranker.fusion.api import in_run_order
 from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import DEFAULT_IDENTITY, connect
+from reranker.runset import RunSet
 
 Grades = dict[str, dict[str, int]]
 Lists = Mapping[str, Sequence[str]]  # each query's document ids, best first
@@ -97,7 +97,7 @@ def as_lists(run: RunLike) -> Lists:
     """From a file, or a dict from each query to `{document: score}`, a list of documents or what `fuse` returns."""
     if isinstance(run, Mapping):
         return {str(query): _in_order(docs) for query, docs in run.items()}
-    runs = Batch([run]).runs()
+    runs = RunSet([run]).runs()
     if len(runs) > 1:
         raise InputError(f"{run} holds {len(runs)} engines: fuse them first, or use compare()")
     return runs.popitem()[1]

@@ -57,10 +57,10 @@ def evaluate(
     duplicate_order: Order = "run",
 ) -> Evaluation:
     """Scores a run on every judged query. Each argument is a path or a dict."""
-    return Judge(Qrels(qrels, duplicates, duplicate_order), measures).evaluate(as_lists(run))
+    return Evaluator(Qrels(qrels, duplicates, duplicate_order), measures).evaluate(as_lists(run))
 
 
-class Judge:
+class Evaluator:
     def __init__(self, qrels: Qrels, measures: str | Sequence[str]) -> None:
         self.qrels = qrels
         self.names = list(dict.fromkeys([measures] if isinstance(measures, str) else map(str, measures)))

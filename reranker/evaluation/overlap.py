@@ -14,7 +14,7 @@ from reranker.fusion.agreement import shared_results
 from reranker.fusion.lists import Table
 
 if TYPE_CHECKING:
-    from reranker.search import Reranker
+    from reranker.search.reranker import Reranker
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from reranker.batch import Batch
 from reranker.config import Config, to_toml
 from reranker.errors import InputError
 from reranker.evaluation.comparison import paired_test
 from reranker.evaluation.judgments import Classes, Order, Qrels, QrelsLike, comparable
 from reranker.evaluation.learning import Case, Examples, fit
-from reranker.evaluation.measures import Judge
+from reranker.evaluation.measures import Evaluator
 from reranker.formats.results import Reading
 from reranker.formats.text import PathLike, replacing
 from reranker.fusion.methods import METHODS
 from reranker.fusion.votes import Floats
+from reranker.runset import RunSet
 
 FOLDS = 5
 SIGNIFICANT = 0.05
@@ -81,8 +81,8 @@ def tune(
     """`files` are runs or result files. `config` gives the depth and identity rules, and engines to leave out."""
     if max_engines is not None and max_engines < 1:
         raise InputError("max_engines must be 1 or more")
-    config, batch = config or Config(), Batch(files, reading)
-    judge = Judge(Qrels(qrels, duplicates, duplicate_order), measure)
+    config, batch = config or Config(), RunSet(files, reading)
+    judge = Evaluator(Qrels(qrels, duplicates, duplicate_order), measure)
     longest = max(len(docs) for run in batch.runs().values() for docs in run.values())
     left_out = {name: 0.0 for name, weight in config.all_weights().items() if not weight}
     engines = [name for name in batch.engines if name not in left_out]
@@ -119,7 +119,7 @@ def tune(
     )
 
 
-def _cases(batch: Batch, config: Config, engines: list[str], judge: Judge) -> list[Case]:
+def _cases(batch: RunSet, config: Config, engines: list[str], judge: Evaluator) -> list[Case]:
     numbers, cases = {name: number for number, name in enumerate(engines)}, []
     for query, table in batch.tables(config):
         if grades := judge.qrels.of(query):
@@ -136,7 +136,7 @@ def _cases(batch: Batch, config: Config, engines: list[str], judge: Judge) -> li
 class _Search:
     """Nested cross-validation. Case i is in fold i mod 5. Learning and choosing see only the folds they are given."""
 
-    def __init__(self, cases: list[Case], engines: int, judge: Judge, keep: int, progress: Callable[[int], None]):
+    def __init__(self, cases: list[Case], engines: int, judge: Evaluator, keep: int, progress: Callable[[int], None]):
         self._cases, self._engines, self._judge, self._keep, self._progress = cases, engines, judge, keep, progress
         self._fold = np.arange(len(cases)) % FOLDS
         scored = all(c.votes.row_score is not None and np.isfinite(c.votes.row_score).all() for c in cases)

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from reranker.ahead import map_ahead
 from reranker.errors import InputError
 from reranker.formats.pages import Page
 from reranker.formats.records import OnBad, refuse
 from reranker.formats.text import blocks
 from reranker.fusion.votes import Floats, Ints
+from reranker.prefetch import prefetch_map
 
 _Part = list[tuple[str, pl.Series, NDArray[np.float32]]]
 
@@ -119,7 +119,7 @@ def _any_block(block: str, path: Path, lines_before: int, on_bad: OnBad) -> tupl
 
 def write_run(file: IO[bytes], queries: Iterable[tuple[str, Sequence[str], Floats]], tag: str) -> None:
     """Writes each query's documents and scores, so that trec_eval reads them in the order given."""
-    file.writelines(map_ahead(lambda part: _lines(part, tag), _parts(queries), lead=1))
+    file.writelines(prefetch_map(lambda part: _lines(part, tag), _parts(queries), lead=1))
 
 
 def _parts(queries: Iterable[tuple[str, Sequence[str], Floats]]) -> Iterator[_Part]:

@@ -10,7 +10,7 @@ from threading import Lock
 from time import monotonic
 
 from reranker.errors import ClusterError
-from reranker.search import Reranker
+from reranker.search.reranker import Reranker
 from reranker.server.replies import Refusal
 
 REMEMBERED_FOR = 10.0  # seconds for which a caller's rights are not asked again

@@ -17,11 +17,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from reranker.cluster.engines import matching
-from reranker.cluster.question import Json
+from reranker.engines.query import Json
+from reranker.engines.resolution import matching
 from reranker.errors import InputError, RerankerError, SearchError
 from reranker.fusion.methods import METHODS
-from reranker.search import Reranker
+from reranker.search.reranker import Reranker
 from reranker.server.access import Access, is_loopback
 from reranker.server.guard import check_dsl
 from reranker.server.metrics import Metrics

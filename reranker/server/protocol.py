@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from reranker.cluster.live import WINDOW
-from reranker.cluster.question import Json
 from reranker.config import convert
+from reranker.engines.live import WINDOW
+from reranker.engines.query import Json
 from reranker.errors import InputError
 from reranker.formats.text import decode_json
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from reranker.cluster.question import Json
+from reranker.engines.query import Json
 from reranker.errors import ClusterError, RerankerError, SearchError, UnknownIndexError
 from reranker.fusion.ranking import Hit
-from reranker.search import Results
+from reranker.search.reranker import Results
 from reranker.server.protocol import SearchRequest
 
 _PLAIN = SearchRequest({})

@@ -11,7 +11,7 @@ import uvicorn
 
 from reranker.config import ClusterConfig, Config
 from reranker.errors import ClusterError, InputError
-from reranker.search import Reranker
+from reranker.search.reranker import Reranker
 from reranker.server.access import is_loopback
 from reranker.server.app import create_app
 

@@ -6,10 +6,10 @@ from threading import Event, Lock
 from time import monotonic
 
 from reranker.cluster.connection import Cluster
-from reranker.cluster.engines import Engine, assemble, patterns_by_cluster
-from reranker.cluster.survey import Target, survey
+from reranker.cluster.discovery import Target, resolve_indices
 from reranker.cluster.threads import Workers, reset_after_fork
 from reranker.config import Config
+from reranker.engines.resolution import Engine, assemble, patterns_by_cluster
 from reranker.errors import ClusterError, InputError, unknown
 
 FRESH_FOR = 2.0  # seconds. Longer where a survey is slow, so that it takes a small part of a cluster's time.
@@ -63,7 +63,7 @@ class Catalog:
         started = monotonic()
         found: Mapping[str, Target] | str = self._surveys[name]
         try:
-            found = survey(self._clusters[name], self._patterns[name], LONGEST_SURVEY)
+            found = resolve_indices(self._clusters[name], self._patterns[name], LONGEST_SURVEY)
             self.errors.pop(name, None)
         except ClusterError as error:
             self.errors[name] = error

@@ -10,11 +10,11 @@ from math import log
 
 import msgspec
 
-from reranker.cluster.answer import Answer
-from reranker.cluster.engines import Engine
-from reranker.cluster.question import Json, Showing
-from reranker.cluster.requests import Get, Search, Task
-from reranker.cluster.survey import matches
+from reranker.cluster.discovery import matches
+from reranker.cluster.messages import Get, Search, Task
+from reranker.engines.query import FetchOptions, Json
+from reranker.engines.resolution import Engine
+from reranker.engines.results import Answer
 from reranker.errors import ClusterError, InputError
 from reranker.formats.pages import Page, page_id
 from reranker.fusion.lists import RankedList
@@ -59,7 +59,7 @@ class RecordedAnswer(Answer):
     def holds(self, position: int) -> bool:
         return True
 
-    def document(self, position: int, showing: Showing) -> tuple[Json, Json]:
+    def document(self, position: int, showing: FetchOptions) -> tuple[Json, Json]:
         assert self.ranked.source
         row = self.ranked.source(position)
         if (link := target(row["url"])) != row["url"]:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from reranker.cluster import writing
 from reranker.cluster.connection import Cluster, path
 from reranker.cluster.mappings import stamp
-from reranker.cluster.models import MODELS, index_body
-from reranker.cluster.writing import Layout, Progress
+from reranker.engines.retrieval_models import MODELS, index_body
 from reranker.errors import InputError
 from reranker.formats.records import Record
+from reranker.indexing import writing
+from reranker.indexing.writing import Layout, Progress
 
 
 class Loader:

@@ -37,7 +37,7 @@ Request = Search | Get | Call
 Task = Generator[Request, Any, T]
 
 
-class Found(Struct, Generic[T], gc=False):
+class RawHit(Struct, Generic[T], gc=False):
     score: float | None = field(name="_score", default=None)
     fields: T | None = None  # its `values` are those of the one doc values field that was asked for
     id: str | None = field(name="_id", default=None)
@@ -48,11 +48,11 @@ class Found(Struct, Generic[T], gc=False):
 
 
 class _Hits(Struct, Generic[T]):
-    hits: list[Found[T]] = []
+    hits: list[RawHit[T]] = []
     total: Any = None
 
 
-class Searched(Struct, Generic[T]):
+class SearchResponse(Struct, Generic[T]):
     status: int = 200
     error: Any = None
     timed_out: bool = False
@@ -60,7 +60,7 @@ class Searched(Struct, Generic[T]):
     found: _Hits[T] = field(name="hits", default_factory=_Hits)
 
     @property
-    def hits(self) -> list[Found[T]]:
+    def hits(self) -> list[RawHit[T]]:
         return self.found.hits
 
     @property
@@ -114,7 +114,7 @@ def _reply(item: msgspec.Raw, kind: Any) -> Any:
 def _searched(doc_values: str = "values") -> Any:
     """With a dict and a list for each hit, collecting garbage took twice as long as decoding."""
     values = msgspec.defstruct("Values", [("values", tuple[str, ...], ())], rename={"values": doc_values}, gc=False)
-    return Searched[values]  # type: ignore[valid-type]
+    return SearchResponse[values]  # type: ignore[valid-type]
 
 
 def _plain(value: Any) -> Any:

@@ -13,16 +13,16 @@ from urllib.parse import urlsplit
 import msgspec
 import requests
 
-from reranker.cluster import templates
-from reranker.cluster.recording import Recorder
-from reranker.cluster.writing import Progress
 from reranker.config import ApiConfig, convert, from_environment
+from reranker.engines import templates
 from reranker.errors import InputError, RerankerError, unknown
 from reranker.formats.pages import Page, same_query
 from reranker.formats.replies import result
 from reranker.formats.results import clean
 from reranker.formats.text import decode_json
 from reranker.fusion.lists import field_values
+from reranker.indexing.recording import Recorder
+from reranker.indexing.writing import Progress
 
 PRESETS: dict[str, dict[str, Any]] = {
     "searxng": {

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from reranker.cluster.discovery import Target, is_pattern, matches
 from reranker.cluster.mappings import KeyField, field_names, key_field, stamp_of, too_new
-from reranker.cluster.survey import Target, is_pattern, matches
 from reranker.config import Config, EngineConfig
 from reranker.errors import InputError, UnknownIndexError, some, unknown
 

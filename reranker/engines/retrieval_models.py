@@ -6,10 +6,10 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from reranker.cluster.boolean import parse_boolean
 from reranker.cluster.connection import path
-from reranker.cluster.question import Json
-from reranker.cluster.requests import Call, Search, Task
+from reranker.cluster.messages import Call, Search, Task
+from reranker.engines.boolean import parse_boolean
+from reranker.engines.query import Json
 from reranker.errors import InputError
 from reranker.specs import Registry
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], lead: int, threads: int = 1) -> Iterator[R]:
+def prefetch_map(work: Callable[[T], R], items: Iterable[T], lead: int, threads: int = 1) -> Iterator[R]:
     """As `map`, at most `lead` items ahead of its reader, so that memory stays bounded."""
     running: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads)

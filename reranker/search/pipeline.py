@@ -5,27 +5,27 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, TypeVar
 
-from reranker.cluster import live, recorded
-from reranker.cluster.answer import Answer
 from reranker.cluster.connection import Cluster, path, reason
-from reranker.cluster.dispatch import Dispatch
-from reranker.cluster.engines import Engine
-from reranker.cluster.question import Json, Question, Showing
-from reranker.cluster.requests import Call, Request, Search, Task
-from reranker.cluster.rests import Rests
+from reranker.cluster.executor import MultiSearchExecutor
+from reranker.cluster.messages import Call, Request, Search, Task
 from reranker.cluster.threads import Workers
-from reranker.errors import ClusterError, InputError, LateError, SearchError, some
+from reranker.engines import live, recorded
+from reranker.engines.query import FetchOptions, Json, SearchQuery
+from reranker.engines.resolution import Engine
+from reranker.engines.results import Answer
+from reranker.errors import ClusterError, DeadlineExceeded, InputError, SearchError, some
 from reranker.formats.pages import page_id
 from reranker.fusion.lists import RankedList
 from reranker.fusion.ranking import Hit
+from reranker.search.breaker import CircuitBreaker
 
 T = TypeVar("T")
-_EVERYTHING = Showing()
+_EVERYTHING = FetchOptions()
 _WITHHELD = "the search failed. The engine is filtered, so the reason, which can quote hidden documents, is not shown"
 
 
 @dataclass(frozen=True)
-class Panel:
+class EngineSet:
     """The engines that take part in a search, and the means to reach them."""
 
     pool: Workers
@@ -41,11 +41,11 @@ class Panel:
     def ask_all(self, inquiries: Sequence["Inquiry"], deadline: float) -> None:
         """Many questions at once."""
         tasks = {(inquiry, name): task for inquiry in inquiries for name, task in inquiry.tasks().items()}
-        for (inquiry, name), outcome in Dispatch(self.pool, tasks).run(deadline).items():
+        for (inquiry, name), outcome in MultiSearchExecutor(self.pool, tasks).run(deadline).items():
             inquiry.note(name, outcome)
 
     def run_one(self, engine: Engine, task: Task[T], deadline: float) -> T:
-        outcome = Dispatch(self.pool, {0: (self.cluster(engine), task)}).run(deadline)[0]
+        outcome = MultiSearchExecutor(self.pool, {0: (self.cluster(engine), task)}).run(deadline)[0]
         if isinstance(outcome, ClusterError):
             raise outcome
         return outcome
@@ -60,20 +60,22 @@ class Panel:
                 raise ClusterError(reply.problem)
             return int(reply.found.total["value"])
 
-        return Dispatch(self.pool, {e.name: (self.cluster(e), task(e)) for e in self.engines}).run(deadline)
+        return MultiSearchExecutor(self.pool, {e.name: (self.cluster(e), task(e)) for e in self.engines}).run(deadline)
 
     def probe(self, deadline: float) -> dict[str, int | None]:
         """For each engine, the HTTP status with which its cluster refuses an empty search, or None."""
         nothing = {"size": 0, "query": {"match_none": {}}}
         tasks = {e.name: (self.cluster(e), _just(Search({"index": e.target}, nothing))) for e in self.engines}
-        outcomes = Dispatch(self.pool, tasks).run(deadline)
+        outcomes = MultiSearchExecutor(self.pool, tasks).run(deadline)
         return {
             name: outcome.status if isinstance(outcome, ClusterError) else None for name, outcome in outcomes.items()
         }
 
 
 class Inquiry:
-    def __init__(self, panel: Panel, question: Question, showing: Showing = _EVERYTHING, aggs: Json | None = None):
+    def __init__(
+        self, panel: EngineSet, question: SearchQuery, showing: FetchOptions = _EVERYTHING, aggs: Json | None = None
+    ):
         self._panel, self._question, self._showing, self._aggs = panel, question, showing, aggs
         self._answers: dict[str, Answer] = {}
         self._errors = {engine.name: ClusterError(engine.problem, 503) for engine in panel.engines if engine.problem}
@@ -112,7 +114,7 @@ class Inquiry:
     def note(self, engine: str, outcome: Answer | ClusterError) -> None:
         is_filtered = any(own.is_filtered for own in self._panel.engines if own.name == engine)
         if isinstance(outcome, ClusterError):
-            if is_filtered and not isinstance(outcome, LateError):
+            if is_filtered and not isinstance(outcome, DeadlineExceeded):
                 outcome = ClusterError(_WITHHELD, outcome.status)
             self._errors[engine] = outcome
             self._answers.pop(engine, None)
@@ -121,12 +123,14 @@ class Inquiry:
                 outcome.problem = _WITHHELD
             self._answers[engine] = outcome
 
-    def ask(self, started: float, timeout: float, rests: Rests) -> None:
+    def ask(self, started: float, timeout: float, rests: CircuitBreaker) -> None:
         """Gets each engine's list, and leaves time to fetch the page."""
         reserve = 0 if len(self._recorded) == len(self._panel.engines) else min(0.3 * timeout, 0.5)
         resting, strained = rests.admit(self._panel.depths, timeout)
         for name in resting:
-            self._errors.setdefault(name, LateError("timed out just now, and is left out for a few seconds", 504))
+            self._errors.setdefault(
+                name, DeadlineExceeded("timed out just now, and is left out for a few seconds", 504)
+            )
         late = self._dispatch(self.tasks(), started, started + timeout - reserve, strained)
         late += [name for name, answer in self._answers.items() if (answer.problem or "").startswith("timed out")]
         rests.record(self._panel.depths.keys() - late - resting, late, timeout)
@@ -184,10 +188,10 @@ class Inquiry:
         call = Call(path(targets, "_search"), body, {"typed_keys": str(typed_keys).lower()})
         try:
             reply = self._panel.run_one(engines[0], _just(call), deadline)
-        except LateError:
+        except DeadlineExceeded:
             reply = {"timed_out": True}
         if reply.get("timed_out"):
-            self._errors["aggs"] = LateError("timed out: the aggregations are missing or incomplete")
+            self._errors["aggs"] = DeadlineExceeded("timed out: the aggregations are missing or incomplete")
         for failure in reply.get("_shards", {}).get("failures", ()):
             name = next((engine.name for engine in engines if failure.get("index") in engine.indices), "aggs")
             self._errors[name] = ClusterError(f"it is missing from the aggregations: {reason(failure.get('reason'))}")
@@ -213,13 +217,13 @@ class Inquiry:
         self, tasks: Mapping[str, Any], started: float | None, deadline: float, alone: Collection[str] = ()
     ) -> list[str]:
         """Returns the engines that were late."""
-        dispatch: Dispatch[str, Answer] = Dispatch(self._panel.pool, tasks, alone)
+        dispatch: MultiSearchExecutor[str, Answer] = MultiSearchExecutor(self._panel.pool, tasks, alone)
         outcomes = dispatch.run(deadline)
         for name, outcome in outcomes.items():
             self.note(name, outcome)
         if started is not None:
             self.seconds |= {name: dispatch.finished.get(name, deadline) - started for name in outcomes}
-        return [name for name, outcome in outcomes.items() if isinstance(outcome, LateError)]
+        return [name for name, outcome in outcomes.items() if isinstance(outcome, DeadlineExceeded)]
 
 
 def _just(request: Request) -> Task[Any]:

@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Self
 
-from reranker.ahead import map_ahead
-from reranker.cluster import recorded, templates
-from reranker.cluster.catalog import LONGEST_SURVEY, Catalog
 from reranker.cluster.connection import CONNECTIONS, Client, Cluster
-from reranker.cluster.engines import Engine, once_each, select
-from reranker.cluster.inquiry import Inquiry, Panel
-from reranker.cluster.live import WINDOW
-from reranker.cluster.question import Json, Question, Showing
-from reranker.cluster.rests import Rests
 from reranker.cluster.threads import Workers
 from reranker.config import Config, load_config
+from reranker.engines import recorded, templates
+from reranker.engines.catalog import LONGEST_SURVEY, Catalog
+from reranker.engines.live import WINDOW
+from reranker.engines.query import FetchOptions, Json, SearchQuery
+from reranker.engines.resolution import Engine, once_each, select
 from reranker.errors import ClusterError, InputError, SearchError, some
 from reranker.formats.text import PathLike
 from reranker.fusion.lists import check_weights, merge
 from reranker.fusion.methods import METHODS
 from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import Identity
+from reranker.prefetch import prefetch_map
+from reranker.search.breaker import CircuitBreaker
+from reranker.search.pipeline import EngineSet, Inquiry
 
 SEARCH_DEPTH, RUN_DEPTH = 100, 1000
 _RESULTS_PER_BATCH = 20_000
@@ -94,7 +94,7 @@ class Reranker:
         self._params = {"relevant"}.union(*map(templates.placeholders, own_templates)) - {"query", "filter"}
         self._pool = Workers(2 * CONNECTIONS)
         self.catalog = Catalog(config, self.clusters, self._pool)
-        self._rests = Rests()
+        self._rests = CircuitBreaker()
         self._readable: frozenset[str] | None = None
         self._has_started = False
 
@@ -162,7 +162,7 @@ class Reranker:
             raise InputError(f"size must be a whole number from 0 to {WINDOW:,}, and from 0 or more")
         timeout = self.config.timeout if timeout is None else Config().overridden(timeout=timeout).timeout
         formula = METHODS.parse(self.config.method if method is None else method)
-        question, showing = self._question(query, filter, post_filter, params), Showing(source, highlight)
+        question, showing = self._question(query, filter, post_filter, params), FetchOptions(source, highlight)
         panel = self._panel(timeout, indices, weights, depth, SEARCH_DEPTH)
         inquiry = Inquiry(panel, question, showing, aggs)
         inquiry.ask(started, timeout, self._rests)
@@ -201,7 +201,7 @@ class Reranker:
             return inquiries
 
         batches = [items[start : start + step] for start in range(0, len(items), step)]
-        for batch, inquiries in zip(batches, map_ahead(ask, batches, lead=2, threads=2), strict=True):
+        for batch, inquiries in zip(batches, prefetch_map(ask, batches, lead=2, threads=2), strict=True):
             for (id_, text), inquiry in zip(batch, inquiries, strict=True):
                 table = merge(inquiry.lists(), self._identity, panel.weights, self.config.repeats)
                 if (failures := inquiry.failures()) and not allow_failures:
@@ -255,21 +255,21 @@ class Reranker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _question(self, query: Any, filter: Any, post_filter: Json | None, params: Json | None) -> Question:
+    def _question(self, query: Any, filter: Any, post_filter: Json | None, params: Json | None) -> SearchQuery:
         for name, value in (params or {}).items():
             if name not in self._params:
                 raise InputError(f"no engine's template takes the param {name!r}: remove it, or check its name")
             if not templates.is_value(value):
                 raise InputError(f"the param {name!r} holds an object: send text, numbers, or lists of them")
         filters = filter if isinstance(filter, list) else [filter] if filter else []
-        return Question(query, filters, post_filter, params or {})
+        return SearchQuery(query, filters, post_filter, params or {})
 
-    def _everyone(self, engines: list[Engine]) -> Panel:
-        return Panel(self._pool, self.clusters, engines, {}, {}, ())
+    def _everyone(self, engines: list[Engine]) -> EngineSet:
+        return EngineSet(self._pool, self.clusters, engines, {}, {}, ())
 
     def _panel(
         self, timeout: float, indices: str | None, weights: Mapping[str, float] | None, depth: int | None, default: int
-    ) -> Panel:
+    ) -> EngineSet:
         """The engines that take part, with their weights and depths."""
         engines = self.engines(timeout)
         if weights:
@@ -285,4 +285,4 @@ class Reranker:
         if not all(isinstance(own, int) and 1 <= own <= WINDOW for own in set(depths.values())):
             raise InputError(f"depth must be a whole number from 1 to {WINDOW:,}")
         shares = {engine.name: float(chosen.get(engine.name, 1)) for engine in voting}
-        return Panel(self._pool, self.clusters, voting, shares, depths, self._identity.content)
+        return EngineSet(self._pool, self.clusters, voting, shares, depths, self._identity.content)

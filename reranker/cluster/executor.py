@@ -8,9 +8,9 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from reranker.cluster.connection import Cluster
-from reranker.cluster.requests import Call, Request, Searched, Task, send
+from reranker.cluster.messages import Call, Request, SearchResponse, Task, send
 from reranker.cluster.threads import Workers
-from reranker.errors import ClusterError, LateError
+from reranker.errors import ClusterError, DeadlineExceeded
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _NODE_LOST = re.compile(
 )
 
 
-class Dispatch(Generic[K, T]):
+class MultiSearchExecutor(Generic[K, T]):
     """One slow item holds up a whole `_msearch`, and no setting of the cluster's keeps a deadline. So requests go
     together first; if the reply is late, each goes again alone, and whichever reply comes first counts.
     """
@@ -50,7 +50,7 @@ class Dispatch(Generic[K, T]):
                 self._receive(*self._replies.get(timeout=max(split_at - monotonic(), 0)))
             except Empty:
                 continue
-        return self._outcomes | {key: LateError("timed out: no answer in time", 504) for key in self._waiting}
+        return self._outcomes | {key: DeadlineExceeded("timed out: no answer in time", 504) for key in self._waiting}
 
     def _advance(self, key: K, reply: Any) -> None:
         task = self._tasks[key][1]
@@ -87,7 +87,7 @@ class Dispatch(Generic[K, T]):
 
     def _receive(self, batch: dict[K, Request], replies: Any) -> None:
         pending = [key for key, request in batch.items() if self._waiting.get(key) is request]
-        if isinstance(replies, LateError):
+        if isinstance(replies, DeadlineExceeded):
             return
         if isinstance(replies, ClusterError):
             if len(batch) > 1 and replies.status in (400, 403):  # one bad or forbidden item fails them all
@@ -106,5 +106,5 @@ class Dispatch(Generic[K, T]):
 
 
 def _lost_a_node(reply: Any) -> bool:
-    problem = reply.problem if isinstance(reply, Searched) else isinstance(reply, ClusterError) and str(reply)
+    problem = reply.problem if isinstance(reply, SearchResponse) else isinstance(reply, ClusterError) and str(reply)
     return bool(problem and _NODE_LOST.search(problem))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-from reranker.cluster.requests import encode
-from reranker.cluster.survey import matches
+from reranker.cluster.discovery import matches
+from reranker.cluster.messages import encode
 from reranker.errors import InputError
 from reranker.formats.pages import LONGEST_QUERY
 
@@ -14,7 +14,7 @@ _GONE = object()
 
 
 @dataclass(frozen=True)
-class Question:
+class SearchQuery:
     query: str | Json
     filters: list[Json] = field(default_factory=list)
     post_filter: Json | None = None
@@ -53,7 +53,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Showing:
+class FetchOptions:
     """`_source` and `highlight`, as OpenSearch takes them."""
 
     source: Any = True

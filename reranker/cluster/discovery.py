@@ -36,7 +36,7 @@ def matches(pattern: str, name: str) -> bool:
     return name[at:].endswith(rest[-1])
 
 
-def survey(cluster: Cluster, patterns: Sequence[str], timeout: float) -> dict[str, Target]:
+def resolve_indices(cluster: Cluster, patterns: Sequence[str], timeout: float) -> dict[str, Target]:
     def ask(template: str, names: Sequence[str]) -> Iterator[Any]:
         """One missing or forbidden name may fail a request for many, so then each is asked for alone."""
         for chunk in _chunks(names):

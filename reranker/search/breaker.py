@@ -1,4 +1,4 @@
-"""Rests late engines. Work that a caller gave up on goes on running, and would fill a node's search threads."""
+"""CircuitBreaker late engines. Work that a caller gave up on goes on running, and would fill a node's search threads."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class _Strain:
     rests_until: float
 
 
-class Rests:
+class CircuitBreaker:
     def __init__(self) -> None:
         self._strained: dict[str, _Strain] = {}
         self._lock = Lock()

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from reranker.cluster.engines import Engine
-from reranker.cluster.question import Json, Showing
+from reranker.engines.query import FetchOptions, Json
+from reranker.engines.resolution import Engine
 from reranker.fusion.lists import RankedList
 
 
@@ -22,5 +22,5 @@ class Answer:
         """Whether `document` can be called with no fetch first."""
         return position in self.documents
 
-    def document(self, position: int, showing: Showing) -> tuple[Json, Json]:
+    def document(self, position: int, showing: FetchOptions) -> tuple[Json, Json]:
         return self.documents[position]

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from math import isclose
 from typing import Any
 
-from reranker.cluster import templates
-from reranker.cluster.answer import Answer
-from reranker.cluster.engines import Engine
-from reranker.cluster.models import BY_SCORE_THEN_ID, MODELS, expanded
-from reranker.cluster.question import Json, Question, Showing
-from reranker.cluster.requests import Found, Search, Searched, Task
+from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
+from reranker.engines import templates
+from reranker.engines.query import FetchOptions, Json, SearchQuery
+from reranker.engines.resolution import Engine
+from reranker.engines.results import Answer
+from reranker.engines.retrieval_models import BY_SCORE_THEN_ID, MODELS, expanded
 from reranker.errors import ClusterError, InputError
 from reranker.fusion.lists import RankedList, field_values
 
@@ -39,7 +39,7 @@ class _Plan:
             body["sort"] = BY_SCORE_THEN_ID
         return Search(self.header, body)
 
-    def showing(self, showing: Showing) -> Json:
+    def showing(self, showing: FetchOptions) -> Json:
         # Without a query of its own, a highlight would also mark the keys that the fetch filters on.
         highlight = {"highlight": {"highlight_query": self.query} | showing.highlight} if showing.highlight else {}
         return {"_source": showing.source, **highlight}
@@ -48,11 +48,11 @@ class _Plan:
 @dataclass(slots=True)
 class LiveAnswer(Answer):
     plan: _Plan = field(kw_only=True)
-    hits: list[Found[Any]] = field(kw_only=True)  # in the engine's order, before any collapse of ours
+    hits: list[RawHit[Any]] = field(kw_only=True)  # in the engine's order, before any collapse of ours
     rows: Sequence[int] = field(kw_only=True)  # which of them each position of the list is
 
 
-def ask(engine: Engine, question: Question, depth: int, content: Sequence[str], preference: str) -> Task[Answer]:
+def ask(engine: Engine, question: SearchQuery, depth: int, content: Sequence[str], preference: str) -> Task[Answer]:
     header: Json = {"index": engine.target, "preference": preference}
     if "*" in engine.target:
         header["allow_no_indices"] = False
@@ -68,7 +68,7 @@ def ask(engine: Engine, question: Question, depth: int, content: Sequence[str], 
     return answer or (yield from _by_source(plan))
 
 
-def fetch(answer: LiveAnswer, positions: Sequence[int], showing: Showing) -> Task[Answer]:
+def fetch(answer: LiveAnswer, positions: Sequence[int], showing: FetchOptions) -> Task[Answer]:
     """Gives the answer these documents. If the index has changed meanwhile, returns a new answer that has all."""
     plan, values = answer.plan, answer.plan.engine.key.values
     handles = [_handle(hit) for hit in answer.hits[: answer.rows[max(positions)] + 1]]
@@ -83,8 +83,8 @@ def fetch(answer: LiveAnswer, positions: Sequence[int], showing: Showing) -> Tas
     try:
         reply = yield plan.search(len(rows), {"bool": {"should": clauses}}, **options)
     except ClusterError:  # some queries cannot be put inside another
-        reply = Searched()
-    copies: dict[tuple[str, str], list[Found[Any]]] = {}
+        reply = SearchResponse()
+    copies: dict[tuple[str, str], list[RawHit[Any]]] = {}
     for hit in reversed(reply.hits):
         copies.setdefault(_handle(hit), []).append(hit)
     found = {row: copies[handles[row]].pop() for row in rows if copies.get(handles[row])}
@@ -94,7 +94,7 @@ def fetch(answer: LiveAnswer, positions: Sequence[int], showing: Showing) -> Tas
     return answer
 
 
-def own_query(engine: Engine, question: Question) -> Json:
+def own_query(engine: Engine, question: SearchQuery) -> Json:
     """The query that an engine with no template runs, before any feedback."""
     if isinstance(question.query, dict):
         return question.query
@@ -104,7 +104,7 @@ def own_query(engine: Engine, question: Question) -> Json:
     return {"multi_match": {"query": question.query, "lenient": True, **fields}}
 
 
-def _query(engine: Engine, question: Question, header: Json, filters: list[Json]) -> Task[Json]:
+def _query(engine: Engine, question: SearchQuery, header: Json, filters: list[Json]) -> Task[Json]:
     if template := engine.settings.template:
         text = question.text(f"the template of {engine.name}", strict=True)
         if field := templates.unsearched(template, question.fields()):
@@ -142,7 +142,7 @@ def _by_doc_values(plan: _Plan) -> Task[Answer | None]:
     return _answer(plan, reply, range(len(hits)), keys)
 
 
-def _by_source(plan: _Plan, showing: Showing | None = None) -> Task[Answer]:
+def _by_source(plan: _Plan, showing: FetchOptions | None = None) -> Task[Answer]:
     """The plain way. With `showing`, the answer comes with all its documents."""
     needed = [*([] if plan.engine.key.path == "_id" else [plan.engine.key.path]), *plan.content]
     options = plan.showing(replace(showing, source=True)) if showing else {"_source": needed or False}
@@ -168,7 +168,7 @@ def _by_source(plan: _Plan, showing: Showing | None = None) -> Task[Answer]:
     return answer
 
 
-def _answer(plan: _Plan, reply: Searched[Any], rows: Sequence[int], keys: list[str]) -> LiveAnswer:
+def _answer(plan: _Plan, reply: SearchResponse[Any], rows: Sequence[int], keys: list[str]) -> LiveAnswer:
     hits, shown = reply.hits, rows[: plan.depth]
     scores = [hits[row].score for row in shown]
     ranked = RankedList(keys[: plan.depth], scores=scores, source=lambda at: hits[shown[at]].source or {})
@@ -179,18 +179,18 @@ def _answer(plan: _Plan, reply: Searched[Any], rows: Sequence[int], keys: list[s
     return LiveAnswer(plan.engine, ranked, has_more, problem, plan=plan, hits=hits, rows=shown)
 
 
-def _key(plan: _Plan, hit: Found[Any]) -> str:
+def _key(plan: _Plan, hit: RawHit[Any]) -> str:
     if plan.engine.key.path == "_id":
         return hit.id or ""
     value = next(iter(field_values(hit.source, plan.engine.key.path)), "")
     return "" if isinstance(value, dict) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _handle(hit: Found[Any]) -> tuple[str, str]:
+def _handle(hit: RawHit[Any]) -> tuple[str, str]:
     """What a hit can be asked for by again: no index and its doc value, or else its index and id."""
     return ("", hit.fields.values[0]) if hit.fields and hit.fields.values else (hit.index or "", hit.id or "")
 
 
-def _document(hit: Found[Any], source: Json) -> tuple[Json, Json]:
+def _document(hit: RawHit[Any], source: Json) -> tuple[Json, Json]:
     meta = {"_index": hit.index, "_id": hit.id, "highlight": hit.highlight, "matched_queries": hit.matched_queries}
     return source, {name: value for name, value in meta.items() if value is not None}

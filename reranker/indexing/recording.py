@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from reranker.cluster import writing
 from reranker.cluster.connection import Cluster, path
 from reranker.cluster.mappings import stamp
-from reranker.cluster.writing import Document, Layout, Progress
 from reranker.errors import InputError
 from reranker.formats.pages import LONGEST_QUERY, Page, page_id
+from reranker.indexing import writing
+from reranker.indexing.writing import Document, Layout, Progress
 
 _TEXT = {"type": "text", "index_options": "freqs"}  # searched by word only
 _PROPERTIES = {

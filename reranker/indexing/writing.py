@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from reranker.ahead import map_ahead
 from reranker.cluster.connection import Cluster, decode, path, reason
+from reranker.cluster.discovery import resolve_indices
 from reranker.cluster.mappings import stamp_of, too_new
-from reranker.cluster.question import Json
-from reranker.cluster.requests import Get, encode, send
-from reranker.cluster.survey import survey
+from reranker.cluster.messages import Get, encode, send
+from reranker.engines.query import Json
 from reranker.errors import ClusterError, InputError
+from reranker.prefetch import prefetch_map
 
 Document = tuple[str, str, Any]  # index, id, source
 Progress = Callable[[int], None]  # is told how many more are done
@@ -56,7 +56,7 @@ class Layout:
 
 def existing(cluster: Cluster, indices: Mapping[str, str], kind: str) -> dict[str, Json]:
     """The stamps of those engines' indices that exist. Refuses any that is not that engine's own."""
-    found = survey(cluster, list(indices.values()), _TIMEOUT)
+    found = resolve_indices(cluster, list(indices.values()), _TIMEOUT)
     stamps = {}
     for engine, index in indices.items():
         if index not in found:
@@ -104,7 +104,7 @@ def stored(cluster: Cluster, documents: Iterable[Document]) -> Iterator[tuple[Do
 def write(cluster: Cluster, documents: Iterable[Document], progress: Progress) -> None:
     """Two requests are under way while the next is encoded. Each document is replaced whole or not at all."""
     chunks = ([lines for _, lines in chunk] for chunk in _chunks(documents))
-    for count in map_ahead(lambda items: _bulk(cluster, items), chunks, lead=2, threads=2):
+    for count in prefetch_map(lambda items: _bulk(cluster, items), chunks, lead=2, threads=2):
         progress(count)
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
-from reranker.ahead import map_ahead
 from reranker.config import Config, EngineConfig
 from reranker.errors import InputError
 from reranker.formats.pages import Page, Query, same_query
@@ -17,12 +16,13 @@ from reranker.formats.results import Reading, is_run, read_pages
 from reranker.formats.text import PathLike, file_names
 from reranker.fusion.lists import Table, check_weights, merge
 from reranker.fusion.votes import Ints, Votes
+from reranker.prefetch import prefetch_map
 
 if TYPE_CHECKING:
     from reranker.formats.runs import Run
 
 
-class Batch:
+class RunSet:
     """Every engine in some files, with its answer to each query."""
 
     def __init__(self, paths: Sequence[PathLike], reading: Reading | None = None) -> None:
@@ -32,7 +32,7 @@ class Batch:
         self._in_file_order: dict[str, None] = {}
         files = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         names = [reading.engine or name for name in file_names(files)]
-        for path, name, run in zip(files, names, map_ahead(self._as_run, files, lead=2, threads=2), strict=True):
+        for path, name, run in zip(files, names, prefetch_map(self._as_run, files, lead=2, threads=2), strict=True):
             self._add(path, name, run)
             self._in_file_order |= dict.fromkeys([*self._runs, *self._pages])
         if twice := self._runs.keys() & self._pages.keys():
@@ -160,7 +160,7 @@ class Batch:
             return Query(query, self._reading.topics.get(query, "")), _RunTable(votes, keys, lengths, ())
 
         queries = sorted({query for run in runs.values() for query in run.spans}, key=_id_order)
-        return map_ahead(table, queries, lead=16)
+        return prefetch_map(table, queries, lead=16)
 
 
 class _RunTable(Table):

@@ -1,0 +1,1 @@
+"""What an engine is, how the config and the cluster resolve to engines, and how each kind is searched."""

@@ -1,0 +1,1 @@
+"""Bulk writes: result pages, documents, and pages collected from search APIs."""

@@ -1,0 +1,1 @@
+"""`Reranker`, and the stages of its pipeline, one to a file."""
