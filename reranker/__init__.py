@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from reranker.fusion.api import fuse
     from reranker.fusion.ranking import Hit
     from reranker.identity.rules import Identity
-    from reranker.search.reranker import Reranker, Results
+    from reranker.search.reranker import Reranker
+    from reranker.search.results import Results
     from reranker.server.app import create_app
 
 __all__ = [
@@ -39,7 +40,8 @@ _HOMES = {
     "fusion.api": ("fuse",),
     "fusion.ranking": ("Hit",),
     "identity.rules": ("Identity",),
-    "search.reranker": ("Reranker", "Results"),
+    "search.reranker": ("Reranker",),
+    "search.results": ("Results",),
     "server.app": ("create_app",),
 }
 

@@ -14,7 +14,7 @@ from reranker.errors import InputError, unknown
 from reranker.formats.qrels import read_classes
 from reranker.formats.text import PathLike, content_lines, open_text
 from reranker.fusion.lists import check_weights
-from reranker.fusion.methods import METHODS
+from reranker.fusion.methods import parse_method
 from reranker.identity.rules import DEFAULT_IDENTITY, Identity
 
 T = TypeVar("T")
@@ -42,6 +42,22 @@ class ClusterConfig(_Section, frozen=True):
     forward_credentials: bool = False
 
 
+class VectorConfig(_Section, frozen=True):
+    field: str
+    model: str | None = None
+    url: str | None = None
+    api_key: str | None = None
+
+
+class RerankConfig(_Section, frozen=True):
+    model: str | None = None
+    url: str | None = None
+    api_key: str | None = None
+    top: Annotated[int, Meta(ge=1, le=1000)] = 50
+    fields: list[str] = []
+    weight: Annotated[float, Meta(ge=0, le=1)] = 0.7
+
+
 class EngineConfig(_Section, frozen=True):
     index: str | None = None
     cluster: str = "default"
@@ -53,6 +69,8 @@ class EngineConfig(_Section, frozen=True):
     filter: dict[str, Any] | list[dict[str, Any]] | None = None
     collapse: bool = False
     template: dict[str, Any] | str | None = None
+    rename: dict[str, str] = {}
+    vector: VectorConfig | None = None
 
 
 class IdentityConfig(_Section, frozen=True):
@@ -64,6 +82,7 @@ class IdentityConfig(_Section, frozen=True):
     duplicates: str | None = None
     content: list[str] = []
     similarity: float = 0.8
+    sections: bool = False
 
     def build(self) -> Identity:
         if self == IdentityConfig():
@@ -71,7 +90,7 @@ class IdentityConfig(_Section, frozen=True):
         listed = [line for _, line in content_lines(Path(self.never_file))] if self.never_file else []
         classes = read_classes(Path(self.duplicates)) if self.duplicates else []
         never = [*self.never, *listed]
-        return Identity(self.compare, self.drop_params, self.rewrite, never, classes, self.content, self.similarity)
+        return Identity(self.compare, self.drop_params, self.rewrite, never, classes, self.content, self.similarity, sections=self.sections)
 
 
 class Paging(_Section, frozen=True):
@@ -106,17 +125,18 @@ class Config(_Section, frozen=True):
     clusters: dict[str, ClusterConfig] = {}
     indices: str | None = None
     key: str | None = None
-    method: str = "rrf"
+    method: str = "auto"
     depth: Depth | None = None
     timeout: Seconds = 3.0
     repeats: bool = False
     weights: dict[str, Any] = {}
     engines: dict[str, EngineConfig] = {}
     identity: IdentityConfig = IdentityConfig()
+    rerank: RerankConfig | None = None
     collect: dict[str, ApiConfig] = {}
 
     def __post_init__(self) -> None:
-        METHODS.parse(self.method)
+        parse_method(self.method)
         check_weights(self.all_weights(), self.all_weights())
 
     def all_weights(self) -> dict[str, float]:
@@ -208,5 +228,6 @@ _SECTIONS: dict[str, type] = {
     "clusters": ClusterConfig,
     "engines": EngineConfig,
     "identity": IdentityConfig,
+    "rerank": RerankConfig,
     "collect": ApiConfig,
 }

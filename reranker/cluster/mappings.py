@@ -3,12 +3,21 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from reranker.dsl.source import SourceFilter
+
 FORMAT = 1
+FROM_FIELD_CAPS = "from_field_caps"  # marks a mapping that is only pieced together
 
 
 class KeyField(NamedTuple):
     path: str  # in `_source`
-    values: str | None  # a field whose doc values, where it has any, equal the source's
+    values: str | None = None  # a field whose doc values, where it has any, equal the source's
+    others: tuple[str, ...] = ()  # its paths in the engine's other indices, where a field alias makes them differ
+    is_in_source: bool = True  # false if the mapping leaves it out of `_source`
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return () if self.path == "_id" else (self.path, *self.others)
 
 
 def stamp(kind: str, engine: str, key: str, columns: Sequence[str], **more: Any) -> dict[str, Any]:
@@ -35,13 +44,38 @@ def key_field(mappings: Sequence[dict[str, Any]], key: str) -> KeyField | None:
     if len(found) == 1:
         return found.pop()
     if found:
-        return KeyField(min(field.path for field in found), None)
+        first, *others = sorted({field.path for field in found})
+        return KeyField(first, others=tuple(others))
     may_hold_it = any(_keeps_unmapped(mapping, key) for mapping in mappings)
-    return KeyField(key, None) if may_hold_it or not any(m.get("properties") for m in mappings) else None
+    is_empty = not any(mapping.get("properties") for mapping in mappings)
+    return KeyField(key) if may_hold_it or is_empty else None
 
 
-def field_names(mappings: Sequence[dict[str, Any]]) -> list[str]:
-    return sorted({name for mapping in mappings for name, spec, _ in _fields(mapping) if "properties" not in spec})
+def field_types(mappings: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """The type of each field and sub-field that holds values."""
+    types = {}
+    for mapping in mappings:
+        fields = {name: spec for name, spec, _ in _fields(mapping) if "properties" not in spec}
+        for name, spec in fields.items():
+            types[name] = fields.get(spec.get("path"), spec).get("type", "object")  # an alias has its target's type
+            types |= {f"{name}.{sub}": own.get("type", "") for sub, own in spec.get("fields", {}).items()}
+    return types
+
+
+def from_field_caps(reply: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """As much of each index's mapping as `_field_caps` tells. It shows no normalizer, so doc values are not trusted."""
+    properties: dict[str, dict[str, Any]] = {index: {} for index in reply.get("indices", ())}
+    for name, by_type in sorted(reply.get("fields", {}).items()):
+        parent, _, last = name.rpartition(".")
+        for kind, about in by_type.items():
+            if kind in ("unmapped", "object", "nested") or kind.startswith("_") or about.get("metadata_field"):
+                continue
+            for own in (properties[index] for index in about.get("indices") or properties):
+                if parent in own:
+                    own[parent].setdefault("fields", {})[last] = {"type": kind, "doc_values": False}
+                else:
+                    own[name] = {"type": kind, "doc_values": False}
+    return {index: {"properties": own, FROM_FIELD_CAPS: True} for index, own in properties.items()}
 
 
 def _key_field(mapping: dict[str, Any], key: str) -> KeyField | None:
@@ -57,7 +91,13 @@ def _key_field(mapping: dict[str, Any], key: str) -> KeyField | None:
     is_copied_to = any(path in other.get("copy_to", ()) for other, _ in fields.values())
     candidates = [(path, spec), *((f"{path}.{name}", sub) for name, sub in spec.get("fields", {}).items())]
     faithful = (name for name, candidate in candidates if _is_faithful(candidate))
-    return KeyField(path, None if nested or is_copied_to else next(faithful, None))
+    values = None if nested or is_copied_to else next(faithful, None)
+    return KeyField(path, values, is_in_source=not values or _is_in_source(mapping.get("_source", {}), path))
+
+
+def _is_in_source(options: dict[str, Any], path: str) -> bool:
+    stored = SourceFilter(tuple(options.get("includes", ())), tuple(options.get("excludes", ())))
+    return options.get("enabled", True) and stored.keeps(path)
 
 
 def _is_faithful(spec: dict[str, Any]) -> bool:

@@ -1,21 +1,29 @@
-"""The requests that engines make, and how many of a kind travel as one."""
+"""The requests that engines make, their replies, and how many of a kind travel as one."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
-from reranker.cluster.connection import Cluster, decode, reason
-from reranker.errors import ClusterError, InputError
+from reranker.cluster.connection import LONGEST_PATH, Cluster, cluster_error, decode, path, reason
+from reranker.errors import ClusterError, DeadlineExceeded, InputError
 
 T = TypeVar("T")
+Json = dict[str, Any]
+_NO_PARAMS: Mapping[str, str] = MappingProxyType({})
+# The URL parameters that the header of a search in `_msearch` takes too.
+_HEADER_PARAMS = {"preference", "routing", "search_type", "request_cache", "allow_no_indices", "ignore_unavailable"}
 
 
 class Search(NamedTuple):
-    header: dict[str, Any]
-    body: dict[str, Any]
+    target: str  # empty for a search of a point in time
+    body: Json
+    params: Mapping[str, str] = _NO_PARAMS
+    key_field: str | None = None  # if set, hits are decoded as `RawHit`, with the doc values of this field
+    is_combined: bool = False  # it is for several engines, and its task splits it if it is late
 
 
 class Get(NamedTuple):
@@ -23,103 +31,181 @@ class Get(NamedTuple):
     id: str
 
 
+class TermVectors(NamedTuple):
+    target: str
+    options: Json
+
+
 class Call(NamedTuple):
-    """Any other request. It travels alone."""
+    """Any other request."""
 
+    method: str
     path: str
-    body: dict[str, Any]
-    params: dict[str, str]
+    body: Json | None = None
+    params: Mapping[str, str] = _NO_PARAMS
 
 
-Request = Search | Get | Call
+Request = Search | Get | TermVectors | Call
 # Yields requests, is sent their replies, and returns its result. So one engine's steps read in order, while the
 # same step of many engines goes to the cluster as one request.
 Task = Generator[Request, Any, T]
 
 
 class RawHit(Struct, Generic[T], gc=False):
+    """A hit without its document. With a dict for each, collecting garbage took twice as long as decoding."""
+
     score: float | None = field(name="_score", default=None)
-    fields: T | None = None  # its `values` are those of the one doc values field that was asked for
-    id: str | None = field(name="_id", default=None)
-    index: str | None = field(name="_index", default=None)
-    source: dict[str, Any] | None = field(name="_source", default=None)
-    highlight: dict[str, list[str]] | None = None
-    matched_queries: Any = None
+    fields: T | None = None  # its `values` are those of the key field
+    index: str = field(name="_index", default="")
+    id: str = field(name="_id", default="")
+    sort: tuple[Any, ...] | None = None
+
+
+class Total(Struct, frozen=True, gc=False):
+    value: int
+    relation: str = "eq"
 
 
 class _Hits(Struct, Generic[T]):
-    hits: list[RawHit[T]] = []
-    total: Any = None
+    hits: list[T] = []
+    total: Total | None = None
+    max_score: float | None = None
 
 
 class SearchResponse(Struct, Generic[T]):
     status: int = 200
     error: Any = None
     timed_out: bool = False
-    shards: dict[str, Any] = field(name="_shards", default_factory=dict)
+    shards: Json = field(name="_shards", default_factory=dict)
     found: _Hits[T] = field(name="hits", default_factory=_Hits)
+    aggregations: Json | None = None
+    suggest: Json | None = None
+    scroll_id: str | None = field(name="_scroll_id", default=None)
+    pit_id: str | None = None
+    terminated_early: bool | None = None
+    profile: Any = None
+    phase_took: Any = None
+    processor_results: Any = None
+    ext: Json | None = None
 
     @property
-    def hits(self) -> list[RawHit[T]]:
+    def hits(self) -> list[T]:
         return self.found.hits
 
     @property
-    def problem(self) -> str | None:
-        """Why the hits may be incomplete."""
-        if failed := self.shards.get("failed"):
-            causes = [reason(failure.get("reason")) for failure in self.shards.get("failures", [])] or ["not available"]
-            return f"{failed} of {self.shards.get('total')} shards failed: {causes[0]}"
-        return "timed out: some results are missing" if self.timed_out else None
+    def problem(self) -> ClusterError | None:
+        """Why the reply may be incomplete."""
+        if not self.shards.get("failed"):
+            return DeadlineExceeded("timed out: some results are missing") if self.timed_out else None
+        failure = next(iter(self.shards.get("failures", ())), {})
+        cause = failure.get("reason") or {"type": "no_shard_available_action_exception"}
+        message = f"{self.shards['failed']} of {self.shards.get('total')} shards failed: {reason(cause)}"
+        return ClusterError(message, 503, cause.get("type", ""))
+
+    def extras(self) -> Json:
+        """What else the cluster said about this one request."""
+        names = ("terminated_early", "profile", "phase_took", "processor_results", "ext")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
-class _Got(Struct, gc=False):
+class _Document(Struct, gc=False):
     source: msgspec.Raw = field(name="_source", default=msgspec.Raw())  # empty where there is no such document
-    found: bool = False
     error: Any = None
 
 
-class _SearchReplies(Struct):
+class _MultiSearchResponse(Struct):
     responses: list[msgspec.Raw]
 
 
-class _GetReplies(Struct):
-    docs: list[_Got]
+class _MultiGetResponse(Struct):
+    docs: list[_Document]
 
 
-def send(cluster: Cluster, requests: Sequence[Any], timeout: float) -> list[Any]:
-    """Sends requests of one kind. Each gets its reply, or a ClusterError: these APIs fail item by item."""
+def just(request: Request) -> Task[Any]:
+    return (yield request)
+
+
+def can_share(request: Request) -> bool:
+    """Whether it can travel in one request with others of its kind."""
+    if isinstance(request, Search):
+        return request.params.keys() <= _HEADER_PARAMS
+    return not isinstance(request, Call)
+
+
+def send(cluster: Cluster, requests: Sequence[Any], timeout: float, work_time: float | None = None) -> list[Any]:
+    """Sends requests of one kind. Each gets its reply, or a ClusterError: these APIs fail item by item.
+
+    Args:
+        timeout: seconds to wait for the reply.
+        work_time: seconds after which the cluster should stop a search. By default the same.
+    """
     first = requests[0]
+    if isinstance(first, Search):
+        return _search(cluster, requests, timeout, work_time or timeout)
     if isinstance(first, Call):
-        return [cluster.json("POST", first.path, first.body, timeout, **first.params)]
+        body = None if first.body is None else encode(first.body)
+        return [decode(cluster.request(first.method, first.path, body, timeout, **first.params), Any)]
     if isinstance(first, Get):
-        body = msgspec.json.encode({"docs": [{"_index": target, "_id": id_} for target, id_ in requests]})
-        docs = decode(cluster.request("POST", "/_mget", body, timeout), _GetReplies).docs
-        return [ClusterError(reason(doc.error), 503) if doc.error else doc.source for doc in docs]
-    limit = {"timeout": f"{max(int(timeout * 1000), 1)}ms"}  # stops work that nobody waits for, where a node can
-    body = encode(*(line for header, search in requests for line in (header, search | limit)))
-    items = decode(cluster.request("POST", "/_msearch", body, timeout), _SearchReplies).responses
-    kinds = (_searched(*search.get("docvalue_fields", ())) for _, search in requests)
-    return list(map(_reply, items, kinds))
+        reply = _by_document(cluster, "_mget", [(target, {"_id": id_}) for target, id_ in requests], timeout)
+        return [item_error(doc.error) if doc.error else doc.source for doc in decode(reply, _MultiGetResponse).docs]
+    reply = _by_document(cluster, "_mtermvectors", requests, timeout)
+    docs = decode(reply, Any)["docs"]
+    return [item_error(doc["error"]) if "error" in doc else doc.get("term_vectors", {}) for doc in docs]
 
 
-def _reply(item: msgspec.Raw, kind: Any) -> Any:
+def _by_document(cluster: Cluster, endpoint: str, items: Sequence[tuple[str, Json]], timeout: float) -> str:
+    """One index goes in the URL, because a cluster can be set to refuse names in the body."""
+    if len({target for target, _ in items}) == 1:
+        return cluster.request("POST", path(items[0][0], endpoint), encode({"docs": [doc for _, doc in items]}), timeout)
+    docs = [{"_index": target, **doc} for target, doc in items]
+    return cluster.request("POST", path(endpoint), encode({"docs": docs}), timeout)
+
+
+def item_error(error: Json) -> ClusterError:
+    """The APIs that read documents give no status with an item's error."""
+    statuses = {"index_not_found_exception": 404, "index_closed_exception": 400, "security_exception": 403}
+    statuses |= {"routing_missing_exception": 400, "illegal_argument_exception": 400}
+    statuses |= {"version_conflict_engine_exception": 409}
+    return cluster_error(error, statuses.get(error.get("type", ""), 503))
+
+
+def _search(cluster: Cluster, searches: Sequence[Search], timeout: float, work_time: float) -> list[Any]:
+    limit = {"timeout": f"{max(int(work_time * 1000), 1)}ms"}
+    first = searches[0]
+    url = path(first.target, "_search") if first.target else "/_search"
+    if len(searches) == 1 and len(url) <= LONGEST_PATH:
+        reply = cluster.request("POST", url, encode(first.body | limit), timeout, **first.params)
+        return [_response(reply, first)]
+    lines = []
+    for search in searches:
+        header = {name: value for name, value in search.params.items() if name in _HEADER_PARAMS}
+        lines += [{"index": search.target, **header} if search.target else header, search.body | limit]
+    params = {name: value for name, value in first.params.items() if name not in _HEADER_PARAMS}
+    reply = cluster.request("POST", "/_msearch", encode(*lines), timeout, **params)
+    return list(map(_response, decode(reply, _MultiSearchResponse).responses, searches))
+
+
+def _response(item: str | msgspec.Raw, search: Search) -> Any:
     try:
-        reply = decode(item, kind)
+        reply = decode(item, _response_type(search.key_field))
     except ClusterError as error:
         return error
-    return ClusterError(reason(reply.error), reply.status) if reply.error else reply
+    return cluster_error(reply.error, reply.status) if reply.error else reply
 
 
 @lru_cache(1024)
-def _searched(doc_values: str = "values") -> Any:
-    """With a dict and a list for each hit, collecting garbage took twice as long as decoding."""
-    values = msgspec.defstruct("Values", [("values", tuple[str, ...], ())], rename={"values": doc_values}, gc=False)
-    return SearchResponse[values]  # type: ignore[valid-type]
+def _response_type(key_field: str | None) -> Any:
+    if key_field is None:
+        return SearchResponse[Json]
+    values = msgspec.defstruct("Values", [("values", tuple[str, ...], ())], rename={"values": key_field}, gc=False)
+    return SearchResponse[RawHit[values]]  # type: ignore[valid-type]
 
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # vectors come as numpy arrays
         return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
     raise InputError(f"a {type(value).__name__} cannot be sent as JSON: convert it first")
 
 

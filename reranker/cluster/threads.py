@@ -1,12 +1,15 @@
 """Threads and connections that survive a fork, and never delay the end of the process."""
 
+import asyncio
 import os
+from concurrent.futures import Future
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
-from typing import Protocol
+from typing import Protocol, TypeVar
 from weakref import WeakSet
 
+T = TypeVar("T")
 _IDLE_SECONDS = 30
 
 
@@ -53,6 +56,20 @@ class Workers:
                 self._threads += 1
                 Thread(target=self._work, name="reranker", daemon=True).start()
         self._jobs.put(job)
+
+    async def run(self, job: Callable[[], T]) -> T:
+        """Waits for the job without blocking the event loop. A job that is cancelled before it starts never does."""
+        outcome = Future[T]()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(job())
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self.start(work)
+        return await asyncio.wrap_future(outcome)
 
     def _work(self) -> None:
         while self._run_next() or not self._retire():

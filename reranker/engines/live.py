@@ -1,196 +1,239 @@
-"""Live engines: rank by keys alone, then fetch just the documents that are shown."""
+"""Live engines. They differ only in how they turn a request into a query."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from reranker.cluster.messages import Call, Search, Task, encode, item_error
+from reranker.cluster.connection import path
+from reranker.dsl.source import SourceFilter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from math import isclose
-from typing import Any
-
-from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
+from reranker.config import VectorConfig
+from reranker.dsl.filtering import filtered, with_vector_filters
+from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.rename import Renamer
+from reranker.dsl.text import QueryText, read_text
 from reranker.engines import templates
-from reranker.engines.query import FetchOptions, Json, SearchQuery
-from reranker.engines.resolution import Engine
-from reranker.engines.results import Answer
-from reranker.engines.retrieval_models import BY_SCORE_THEN_ID, MODELS, expanded
-from reranker.errors import ClusterError, InputError
-from reranker.fusion.lists import RankedList, field_values
-
-WINDOW = 10_000  # OpenSearch's default limit on from + size
+from reranker.engines.engine import TEXT_TYPES, Engine, Source
+from reranker.engines.request import SearchRequest
+from reranker.engines.retrieval_models import BY_SCORE_THEN_ID, FIELD, MODELS, Model, expanded
+from reranker.errors import InputError
+from reranker.fusion.votes import Scale
+from reranker.patterns import matches_any
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    """One engine's search. Every request about it goes through the same alias, query and filters."""
+@dataclass(frozen=True, eq=False)
+class LiveEngine(Engine):
+    """An index as it stands. It runs the caller's DSL, or searches plain text in its fields."""
 
-    engine: Engine
-    header: Json
-    query: Json
-    filters: list[Json]
-    post_filter: Json | None
-    depth: int
-    content: Sequence[str]  # fields that the identity rules read
+    kind: ClassVar[str] = "live"
+    tiebreak: ClassVar[list[object] | None] = None  # a `sort` that fixes the order of equal scores
+    search_type: ClassVar[str | None] = None
+    finds_neighbours: ClassVar[bool] = False
 
-    def search(self, size: int, only: Json | None = None, **options: Any) -> Search:
-        filters = [*self.filters, only] if only else self.filters
-        query = {"bool": {"must": self.query, "filter": filters}} if filters else self.query
-        body = {"query": query, "size": min(size, WINDOW), "track_total_hits": False, **options}
-        if self.post_filter:
-            body["post_filter"] = self.post_filter
-        if self.engine.model:
-            body["sort"] = BY_SCORE_THEN_ID
-        return Search(self.header, body)
+    @property
+    def scale(self) -> Scale:
+        return Scale("words")
 
-    def showing(self, showing: FetchOptions) -> Json:
-        # Without a query of its own, a highlight would also mark the keys that the fetch filters on.
-        highlight = {"highlight": {"highlight_query": self.query} | showing.highlight} if showing.highlight else {}
-        return {"_source": showing.source, **highlight}
+    @cached_property
+    def renamer(self) -> Renamer | None:
+        return Renamer(self.name, self.settings.rename) if self.settings.rename else None
 
+    @cached_property
+    def signature(self) -> bytes:
+        """Engines with the same signature make the same query of a request."""
+        settings = self.settings
+        own = settings.fields, settings.template, settings.vector, settings.rename, self._semantic_fields
+        return encode([self.scale, own, self.filters, self.alias_filter])
 
-@dataclass(slots=True)
-class LiveAnswer(Answer):
-    plan: _Plan = field(kw_only=True)
-    hits: list[RawHit[Any]] = field(kw_only=True)  # in the engine's order, before any collapse of ours
-    rows: Sequence[int] = field(kw_only=True)  # which of them each position of the list is
+    @cached_property
+    def text_fields(self) -> list[str]:
+        return [name for name, kind in self.field_types.items() if kind in TEXT_TYPES]
 
+    def check(self, request: SearchRequest) -> None:
+        """Whatever is wrong with its query, the cluster says."""
 
-def ask(engine: Engine, question: SearchQuery, depth: int, content: Sequence[str], preference: str) -> Task[Answer]:
-    header: Json = {"index": engine.target, "preference": preference}
-    if "*" in engine.target:
-        header["allow_no_indices"] = False
-    if engine.model:
-        header["search_type"] = "dfs_query_then_fetch"  # so that the number of shards changes no score
-    fixed = engine.settings.filter
-    filters = [*([fixed] if isinstance(fixed, dict) else fixed or []), *question.filters]
-    if engine.without:
-        filters.append({"bool": {"must_not": {"terms": {"_index": engine.without}}}})
-    query = yield from _query(engine, question, header, filters)
-    plan = _Plan(engine, header, query, filters, question.post_filter, depth, content)
-    answer = (yield from _by_doc_values(plan)) if engine.key.values and not content else None
-    return answer or (yield from _by_source(plan))
+    def get(self, ids: Sequence[str], options: Json) -> Task[dict[str, Json]]:
+        """A read by id ignores filters, and takes only one index. Elsewhere this searches for the ids."""
+        wanted = SourceFilter.parse(options.get("_source", "stored_fields" not in options))
+        asked = self.translated(options) | {"_source": True if self.renamer else wanted.to_dsl()}
+        if self.is_filtered or len(self.indices) > 1 or "*" in self.target:
+            body = {name: asked[name] for name in ("_source", "stored_fields") if name in asked}
+            body |= {"size": min(len(ids) * len(self.indices), self.window), "version": True, "seq_no_primary_term": True}
+            body["query"] = filtered({"ids": {"values": ids}}, self.filters)
+            reply = yield Search(self.target, body, {"routing": str(options["routing"])} if "routing" in options else {})
+            if reply.problem:
+                raise reply.problem
+            documents = [{name: hit[name] for name in hit if name != "_score"} | {"found": True} for hit in reply.hits]
+        else:
+            params = {name: asked.pop(name) for name in ("preference", "realtime") if name in asked}
+            docs = [{"_id": id_, **asked} for id_ in ids]
+            documents = (yield Call("POST", path(self.target, "_mget"), {"docs": docs}, params))["docs"]
+        for document in (document for document in documents if "error" in document):
+            raise item_error(document["error"])
+        if self.renamer:
+            documents = list(map(self.renamer.restore_hit, documents))
+            documents = [own | {"_source": wanted.apply(own.get("_source", {}))} for own in documents if own["found"]]
+        return {document["_id"]: document for document in reversed(documents) if document["found"]}
 
+    def searched_fields(self, named: list[str]) -> list[str]:
+        """The text fields that a query searches, if it names these ones (callers' names) or none."""
+        patterns = [own for name in named for own in self.renamer.fields(name)] if self.renamer else named
+        patterns = [pattern.partition("^")[0] for pattern in patterns or self.settings.fields]
+        return [name for name in self.text_fields if not patterns or matches_any(patterns, name)]
 
-def fetch(answer: LiveAnswer, positions: Sequence[int], showing: FetchOptions) -> Task[Answer]:
-    """Gives the answer these documents. If the index has changed meanwhile, returns a new answer that has all."""
-    plan, values = answer.plan, answer.plan.engine.key.values
-    handles = [_handle(hit) for hit in answer.hits[: answer.rows[max(positions)] + 1]]
-    wanted = {handles[answer.rows[position]] for position in positions}
-    ids, keys = (sorted(value for index, value in wanted if bool(index) == by_id) for by_id in (True, False))
-    clauses = [*([{"ids": {"values": ids}}] if ids else []), *([{"terms": {values: keys}}] if keys else [])]
-    options = plan.showing(showing) | ({"docvalue_fields": [values]} if keys else {})
-    if keys and plan.engine.settings.collapse:
-        options["collapse"] = {"field": values}
-    # Documents can share a key. Those that do come back in the order in which they were ranked.
-    rows = [row for row, handle in enumerate(handles) if handle in wanted]
-    try:
-        reply = yield plan.search(len(rows), {"bool": {"should": clauses}}, **options)
-    except ClusterError:  # some queries cannot be put inside another
-        reply = SearchResponse()
-    copies: dict[tuple[str, str], list[RawHit[Any]]] = {}
-    for hit in reversed(reply.hits):
-        copies.setdefault(_handle(hit), []).append(hit)
-    found = {row: copies[handles[row]].pop() for row in rows if copies.get(handles[row])}
-    if len(found) < len(rows) or (reply.problem and not answer.problem):
-        return (yield from _by_source(plan, showing))
-    answer.documents |= {at: _document(found[answer.rows[at]], found[answer.rows[at]].source or {}) for at in positions}
-    return answer
+    def rerank_fields(self) -> list[str]:
+        stored = dict.fromkeys(map(self.stored_field, self.searched_fields([])))
+        fields = {name: None for name in stored if name not in self.key.paths}
+        return list(self.renamer.restore_names(fields) if self.renamer else fields)
 
+    def stored_field(self, name: str) -> str:
+        """The field of `_source` that a sub-field is made from."""
+        parent = name.rpartition(".")[0]
+        return parent if parent in self.field_types else name
 
-def own_query(engine: Engine, question: SearchQuery) -> Json:
-    """The query that an engine with no template runs, before any feedback."""
-    if isinstance(question.query, dict):
-        return question.query
-    if engine.model and not engine.settings.fields:
-        return MODELS.parse(engine.model)().query(question.query)
-    fields = {"fields": engine.settings.fields} if engine.settings.fields else {}
-    return {"multi_match": {"query": question.query, "lenient": True, **fields}}
+    def translated(self, body: Json) -> Json:
+        return self.renamer.body(body) if self.renamer else body
 
+    def all_filters(self, request: SearchRequest) -> list[Json]:
+        """Its own and the request's."""
+        return [*self.filters, *(self.renamer.query(request.filters) if self.renamer else request.filters)]
 
-def _query(engine: Engine, question: SearchQuery, header: Json, filters: list[Json]) -> Task[Json]:
-    if template := engine.settings.template:
-        text = question.text(f"the template of {engine.name}", strict=True)
-        if field := templates.unsearched(template, question.fields()):
-            raise InputError(f"the template of {engine.name} does not search {field!r}: send plain text")
-        own = {"query": text, "filter": {"bool": {"filter": filters}}}
-        filled: Json = templates.fill(template, question.params | own)
-        return filled
-    if engine.model and (model := MODELS.parse(engine.model)()).expansion:
-        text = question.text(f"the feedback engine {engine.name}", strict=True)
-        return (yield from expanded(model, header, text, filters, question.params.get("relevant")))
-    return own_query(engine, question)
-
-
-def _by_doc_values(plan: _Plan) -> Task[Answer | None]:
-    """The fast way, which opens no stored document. None where it cannot give what `_source` would."""
-    key, collapse = plan.engine.key, plan.engine.settings.collapse
-    options = {"collapse": {"field": key.values}} if collapse else {}
-    reply = yield plan.search(plan.depth + 1, None, stored_fields="_none_", docvalue_fields=[key.values], **options)
-    hits = reply.hits
-    keys: list[Any] = [values[0] if hit.fields and len(values := hit.fields.values) == 1 else None for hit in hits]
-    if None in keys:
-        gaps = [row for row, value in enumerate(keys) if value is None]
-        # Doc values sort a field's several values, and a collapse takes all documents without one for the same.
-        if collapse or any(hits[row].fields and hits[row].fields.values for row in gaps):
+    def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
+        """The query with all its filters, for a list of `size` documents. Only feedback needs requests to build it."""
+        yield from ()
+        if request.query is None:
             return None
-        # A dynamic `.keyword` field has no value past 256 characters. Read just those keys from `_source`.
-        lacking = {"bool": {"must_not": {"exists": {"field": key.values}}}}
-        filled = (yield plan.search(len(gaps), lacking, _source=[key.path])).hits
-        if len(filled) < len(gaps):
-            return None
-        for row, hit in zip(gaps, filled, strict=True):
-            if not isclose(hit.score or 0, hits[row].score or 0, rel_tol=1e-5):
-                return None
-            hits[row], keys[row] = hit, _key(plan, hit)
-    return _answer(plan, reply, range(len(hits)), keys)
+        query, filters = self.words_query(request), self.all_filters(request)
+        if not request.is_repeatable:
+            query = with_vector_filters(query, filters + as_list(self.alias_filter))
+        return filtered(query, filters)
+
+    def words_query(self, request: SearchRequest) -> Json:
+        fields = self.settings.fields
+        if request.dsl is None:
+            return self._plain_text(str(request.query))
+        query: Json = self.renamer.query(request.dsl) if self.renamer else request.dsl
+        if request.query_string is not None and fields and "default_field" not in request.query_string:
+            return {"query_string": query["query_string"] | {"fields": fields}}
+        return query
+
+    def _plain_text(self, text: str) -> Json:
+        fields = [name for name in self.settings.fields if name.partition("^")[0] not in self._semantic_fields]
+        words = {"multi_match": {"query": text, "lenient": True, **({"fields": fields} if fields else {})}}
+        if not self._semantic_fields:
+            return words
+        parts: list[Json] = [{"match": {name: text}} for name in self._semantic_fields]  # `multi_match` skips these
+        return {"bool": {"should": [words, *parts] if fields or not self.settings.fields else parts}}
+
+    @cached_property
+    def _semantic_fields(self) -> list[str]:
+        return [name for name in self.searched_fields([]) if self.field_types[name] == "semantic_text"]
 
 
-def _by_source(plan: _Plan, showing: FetchOptions | None = None) -> Task[Answer]:
-    """The plain way. With `showing`, the answer comes with all its documents."""
-    needed = [*([] if plan.engine.key.path == "_id" else [plan.engine.key.path]), *plan.content]
-    options = plan.showing(replace(showing, source=True)) if showing else {"_source": needed or False}
-    size, collapse = plan.depth + 1, plan.engine.settings.collapse
-    reply, is_cut = (yield plan.search(size, **options)), False
-    while True:
-        keys = [_key(plan, hit) for hit in reply.hits]
-        first = {key or row: row for row, key in reversed(list(enumerate(keys)))}
-        rows = sorted(first.values()) if collapse else range(len(keys))
-        if len(rows) > plan.depth or len(keys) < size or size >= WINDOW:
-            break
-        try:
-            reply = yield plan.search(size := 5 * size, **options)
-        except ClusterError as error:
-            if not (is_cut := "max_result_window" in str(error)):
-                raise
-            break
-    answer = _answer(plan, reply, rows, [keys[row] for row in rows])
-    answer.has_more |= is_cut
-    if showing:
-        hits = (reply.hits[row] for row in answer.rows)
-        answer.documents = {at: _document(hit, showing.filtered(hit.source or {})) for at, hit in enumerate(hits)}
-    return answer
+@dataclass(frozen=True, eq=False)
+class TemplateEngine(LiveEngine):
+    """Puts the search's text into a query of its own."""
+
+    @property
+    def scale(self) -> Scale:
+        return Scale("other", self.name)
+
+    def check(self, request: SearchRequest) -> None:
+        self._words(request)
+
+    def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
+        yield from ()
+        words = self._words(request)
+        filters = self.all_filters(request) + _demands(self, words)
+        own = {"query": words.text, "filter": {"bool": {"filter": filters + as_list(self.alias_filter)}}}
+        return filtered(templates.fill(self.settings.template or {}, (request.params or {}) | own), filters)
+
+    def _words(self, request: SearchRequest) -> QueryText:
+        who = f"the template of {self.name}"
+        words = self.words(request, who, strict=True)
+        fields = map(self.renamer.field, words.fields) if self.renamer else words.fields
+        if field := templates.unsearched(self.settings.template or {}, fields):
+            raise InputError(f"{who} does not search {field!r}: send plain text")
+        return words
 
 
-def _answer(plan: _Plan, reply: SearchResponse[Any], rows: Sequence[int], keys: list[str]) -> LiveAnswer:
-    hits, shown = reply.hits, rows[: plan.depth]
-    scores = [hits[row].score for row in shown]
-    ranked = RankedList(keys[: plan.depth], scores=scores, source=lambda at: hits[shown[at]].source or {})
-    problem = reply.problem
-    if keys and not any(keys) and not plan.engine.key.values:  # the mapping may not show whether the key is right
-        problem = f"none of its results has a {plan.engine.key.path!r}, so they merge with nothing: check the key"
-    has_more = len(rows) > plan.depth or len(hits) >= WINDOW
-    return LiveAnswer(plan.engine, ranked, has_more, problem, plan=plan, hits=hits, rows=shown)
+@dataclass(frozen=True, eq=False)
+class ModelEngine(LiveEngine):
+    """An index that `load` made for one retrieval model."""
+
+    tiebreak: ClassVar[list[object] | None] = list(BY_SCORE_THEN_ID)
+    search_type: ClassVar[str | None] = "dfs_query_then_fetch"  # so that the number of shards changes no score
+
+    model: str = "bm25"
+
+    @property
+    def description(self) -> str:
+        return f"{self.kind}, {self.model.partition('(')[0]}"
+
+    @property
+    def scale(self) -> Scale:
+        return Scale("words", self.model)
+
+    @cached_property
+    def retrieval_model(self) -> Model:
+        return MODELS.parse(self.model)()
+
+    def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
+        filters = self.all_filters(request)
+        if self.retrieval_model.expansion:
+            words = self.words(request, f"the feedback engine {self.name}", strict=True)
+            filters += _demands(self, words)
+            relevant = (request.params or {}).get("relevant")
+            params = {"preference": request.preference, "search_type": str(self.search_type)}
+            query = yield from expanded(self.retrieval_model, self.target, params, words.text, filters, relevant)
+            return filtered(query, filters)
+        if not isinstance(request.query, str):
+            dsl = self.translated({"query": request.query})["query"]
+            return dsl and filtered(dsl, filters)
+        if self.settings.fields:
+            return filtered(self._plain_text(request.query), filters)
+        return filtered(self.retrieval_model.query(request.query), filters)
+
+    def rerank_fields(self) -> list[str]:
+        return ["title", FIELD]
 
 
-def _key(plan: _Plan, hit: RawHit[Any]) -> str:
-    if plan.engine.key.path == "_id":
-        return hit.id or ""
-    value = next(iter(field_values(hit.source, plan.engine.key.path)), "")
-    return "" if isinstance(value, dict) else str(value).lower() if isinstance(value, bool) else str(value)
+@dataclass(frozen=True, eq=False)
+class VectorEngine(LiveEngine):
+    """Finds the nearest neighbours of the query's embedding. Its list ends at the depth."""
+
+    finds_neighbours: ClassVar[bool] = True
+
+    @property
+    def vector(self) -> VectorConfig:
+        assert self.settings.vector
+        return self.settings.vector
+
+    @property
+    def description(self) -> str:
+        return f"{self.kind}, dense"
+
+    @property
+    def scale(self) -> Scale:
+        return Scale("vectors", f"{self.vector.model or ''}@{self.vector.url or ''}")
+
+    def text(self, request: SearchRequest) -> QueryText:
+        if isinstance(request.query, str):
+            return QueryText(request.query)
+        return read_text(request.query or {}, self.exact_fields)
+
+    def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
+        yield from ()
+        filters = self.all_filters(request) + _demands(self, self.text(request))
+        field, vector, k = self.vector.field, request.vectors[self.scale.name], max(size, 1)
+        query: Json = {"knn": {field: {"vector": vector, "k": k}}}
+        if self.field_types.get(field) == "dense_vector":
+            query = {"knn": {"field": field, "query_vector": vector, "k": k, "num_candidates": k}}
+        inside: Json = with_vector_filters(query, filters + as_list(self.alias_filter))
+        return inside
 
 
-def _handle(hit: RawHit[Any]) -> tuple[str, str]:
-    """What a hit can be asked for by again: no index and its doc value, or else its index and id."""
-    return ("", hit.fields.values[0]) if hit.fields and hit.fields.values else (hit.index or "", hit.id or "")
-
-
-def _document(hit: RawHit[Any], source: Json) -> tuple[Json, Json]:
-    meta = {"_index": hit.index, "_id": hit.id, "highlight": hit.highlight, "matched_queries": hit.matched_queries}
-    return source, {name: value for name, value in meta.items() if value is not None}
+def _demands(engine: LiveEngine, words: QueryText) -> list[Json]:
+    """What the caller's DSL demands besides its words."""
+    return as_list(words.filter and engine.translated({"query": words.filter})["query"])

@@ -1,28 +1,149 @@
-"""Recorded engines: a query's page is one document, got by its id."""
+"""Recorded engines: a query's page is one document, read by its id."""
 
-import html
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import log
+from typing import ClassVar
 
 import msgspec
 
-from reranker.cluster.discovery import matches
 from reranker.cluster.messages import Get, Search, Task
-from reranker.engines.query import FetchOptions, Json
-from reranker.engines.resolution import Engine
-from reranker.engines.results import Answer
+from reranker.dsl.grammar import Json
+from reranker.dsl.source import SourceFilter
+from reranker.engines.engine import Engine, EngineResult, Reading, Source
+from reranker.engines.highlighting import check_highlight, highlight
+from reranker.engines.request import SearchRequest
 from reranker.errors import ClusterError, InputError
 from reranker.formats.pages import Page, page_id
 from reranker.fusion.lists import RankedList
 from reranker.identity.content import words
+from reranker.identity.rules import Identity
 from reranker.identity.urls import target
 
 TEXT_PAGES = 20  # how many of an engine's pages a search by title and snippet reads
-_HIGHLIGHT_OPTIONS = {"fields", "pre_tags", "post_tags", "encoder", "number_of_fragments", "fragment_size"}
+_ID = re.compile(r"(?P<engine>.*):(?P<page>[0-9a-f]{32}):(?P<place>[1-9][0-9]{0,8})")
+# What a recorded engine honours, or what has no effect on it.
+_KNOWN_OPTIONS = {
+    "highlight", "sort", "search_after", "min_score", "version", "seq_no_primary_term", "track_scores", "stats",
+    "indices_boost", "explain",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedEngine(Engine):
+    kind: ClassVar[str] = "recorded"
+
+    @property
+    def engines(self) -> Sequence[Engine]:
+        return [self]
+
+    def rerank_fields(self) -> list[str]:
+        return ["title", "snippet"]
+
+    def check(self, request: SearchRequest) -> None:
+        who = f"the recorded engine {self.name}"
+        unsupported = {
+            "filter": self.words(request, who).filter or request.filters,
+            "sort": request.is_sorted_by_field,
+            "aggs": request.aggs,
+            **{name: value for name, value in (request.body | request.options).items() if name not in _KNOWN_OPTIONS},
+        }
+        for name, value in unsupported.items():
+            if value:
+                raise InputError(f"[{name}] is not supported with {who}: remove it")
+        check_highlight(request.highlight or {})
+
+    def retrieve(self, request: SearchRequest, reading: Reading) -> Task[EngineResult]:
+        text = request.query if isinstance(request.query, str) else self.words(request, self.name).text
+        if reading.by_text:
+            result = yield from self._by_text(text, reading.pages, request.preference)
+        else:
+            result = self._recorded((yield Get(self.target, page_id(text))), reading.pages)
+        result.ranked.place(self.settings.base_url, private=self.settings.key is False)
+        result.text, result.highlight, result.wanted = text, request.highlight, reading.source
+        return result
+
+    def get(self, ids: Sequence[str], options: Json) -> Task[dict[str, Json]]:
+        documents, pages = {}, dict[str, msgspec.Raw]()
+        for parts in filter(None, map(_ID.fullmatch, ids)):
+            if parts["engine"] != self.name:
+                continue
+            if parts["page"] not in pages:
+                pages[parts["page"]] = yield Get(self.target, parts["page"])
+            place = int(parts["place"])
+            result = self._recorded(pages[parts["page"]], place)
+            result.wanted = SourceFilter.parse(options.get("_source", True))
+            if len(result.ranked.keys) == place:
+                documents[parts[0]] = result.document(place - 1) | {"found": True}
+        return documents
+
+    def _recorded(self, raw: msgspec.Raw, depth: int) -> "RecordedResult":
+        if not raw:
+            return RecordedResult([self], RankedList([]), total=0)
+        try:
+            keys, stored = _KEYS.decode(raw), _Stored(raw)
+        except msgspec.DecodeError as error:
+            raise ClusterError(f"its page is damaged ({error}): index it again with --replace") from None
+        top = keys.url[:depth] if self.key.path in ("url", "_id") else stored.page.ranked(depth, self.key.path).keys
+        ranked = RankedList(top, keys.rank[:depth], keys.score[:depth], keys.id[:depth], stored.row)
+        return RecordedResult([self], ranked, has_more=len(keys.url) > depth, total=len(keys.url), has_query=True)
+
+    def _by_text(self, text: str, depth: int, preference: str) -> Task["RecordedResult"]:
+        """For a query that was never recorded. The cluster finds the best pages, and their results are ranked by the
+        query's words that they have. Rare words count for more.
+        """
+        query = {"multi_match": {"query": text, "fields": ["title", "snippet"], "type": "most_fields"}}
+        reply = yield Search(self.target, {"query": query, "size": TEXT_PAGES}, {"preference": preference})
+        pages = [msgspec.convert(hit["_source"], Page) for hit in reply.hits]
+        keys = [key for page in pages for key in page.ranked(key=self.key.path).keys]
+        positions = [at for page in pages for at in range(len(page.url))]
+        rows = [page.row(at) for page in pages for at in range(len(page.url))]
+        asked = set(words(text))
+        held = [asked.intersection(words(f"{row.get('title', '')} {row.get('snippet', '')}")) for row in rows]
+        counts = Counter(word for own in held for word in own)
+        scores = [sum(log(1 + len(rows) / counts[word]) for word in sorted(own)) for own in held]
+        best: dict[str | int, int] = {}
+        for at in sorted(range(len(rows)), key=lambda at: (-scores[at], rows[at]["rank"])):
+            if scores[at]:
+                best.setdefault(keys[at] or at, at)
+        top = list(best.values())[:depth]
+        ranked = RankedList([keys[at] for at in top], scores=[scores[at] for at in top])
+        ranked.source = lambda place: rows[top[place]]
+        return RecordedResult(
+            [self],
+            ranked,
+            has_more=len(best) > depth,
+            total=len(best),
+            problem=reply.problem,
+            positions=[positions[at] for at in top],
+        )
+
+
+@dataclass(slots=True, eq=False)
+class RecordedResult(EngineResult):
+    has_query: bool = False
+    positions: Sequence[int] = ()  # of each row in its stored page, if they are from several
+    text: str = ""
+    highlight: Json | None = None
+    wanted: SourceFilter = field(default=SourceFilter())
+
+    def top(self, depth: int, identity: Identity) -> RankedList:
+        return self.ranked.head(depth)
+
+    def document(self, row: int) -> Json:
+        assert self.ranked.source
+        engine, source = self.engines[0], self.ranked.source(row)
+        link = target(source["url"])
+        if link != source["url"]:
+            source = source | {"url": link, "redirect_url": source["url"]}
+        place = 1 + (self.positions[row] if self.positions else row)
+        id_ = f"{engine.name}:{page_id(source['query'])}:{place}"
+        hit = {"_index": engine.target, "_id": id_, "_source": self.wanted.apply(source)}
+        marked = self.highlight and highlight(source, self.text, self.highlight)
+        return hit | {"highlight": marked} if marked else hit
 
 
 class _Keys(msgspec.Struct, gc=False):
@@ -51,108 +172,19 @@ class _Stored:
         return self.page.row(position)
 
 
-@dataclass(slots=True)
-class RecordedAnswer(Answer):
-    text: str = field(kw_only=True)
-    has_query: bool = field(kw_only=True, default=False)
-
-    def holds(self, position: int) -> bool:
-        return True
-
-    def document(self, position: int, showing: FetchOptions) -> tuple[Json, Json]:
-        assert self.ranked.source
-        row = self.ranked.source(position)
-        if (link := target(row["url"])) != row["url"]:
-            row |= {"url": link, "redirect_url": row["url"]}
-        meta: Json = {
-            "_index": self.engine.target,
-            "_id": f"{self.engine.name}:{page_id(row['query'])[:12]}:{position + 1}",
-        }
-        if showing.highlight and (marked := _highlight(row, self.text, showing.highlight)):
-            meta["highlight"] = marked
-        return showing.filtered(row), meta
-
-
-def ask(engine: Engine, text: str, id_: str, depth: int) -> Task[Answer]:
-    raw = yield Get(engine.target, id_)
-    if not raw:
-        return RecordedAnswer(engine, RankedList([]), text=text)
-    try:
-        keys, stored = _KEYS.decode(raw), _Stored(raw)
-    except msgspec.DecodeError as error:
-        raise ClusterError(f"its page is damaged ({error}): index it again with --replace") from None
-    if engine.key.path in ("url", "_id"):
-        ranked = RankedList(keys.url[:depth], keys.rank[:depth], keys.score[:depth], keys.id[:depth], stored.row)
-    else:
-        ranked = stored.page.ranked(depth, engine.key.path)
-    return RecordedAnswer(engine, ranked, len(keys.url) > depth, text=text, has_query=True)
-
-
-def ask_by_text(engine: Engine, text: str, depth: int, preference: str) -> Task[Answer]:
-    """For a query that was never recorded. The cluster finds the best pages, and their results are ranked by the
-    query's words that they have, rare ones counting for more.
-    """
-    query = {"multi_match": {"query": text, "fields": ["title", "snippet"], "type": "most_fields"}}
-    reply = yield Search({"index": engine.target, "preference": preference}, {"query": query, "size": TEXT_PAGES})
-    pages = [msgspec.convert(hit.source, Page) for hit in reply.hits]
-    results = [(key, page.row(at)) for page in pages for at, key in enumerate(page.ranked(key=engine.key.path).keys)]
-    asked = set(words(text))
-    held = [asked.intersection(words(f"{row.get('title', '')} {row.get('snippet', '')}")) for _, row in results]
-    rarity = {word: log(1 + len(results) / count) for word, count in Counter(w for has in held for w in has).items()}
-    scores = [sum(rarity[word] for word in sorted(has)) for has in held]
-    best: dict[str | int, int] = {}
-    for at in sorted(range(len(results)), key=lambda at: (-scores[at], results[at][1]["rank"])):
-        if scores[at]:
-            best.setdefault(results[at][0] or at, at)
-    top = list(best.values())[:depth]
-    ranked = RankedList(
-        [results[at][0] for at in top], None, [scores[at] for at in top], None, lambda n: results[top[n]][1]
-    )
-    return RecordedAnswer(engine, ranked, len(best) > depth or len(pages) == TEXT_PAGES, reply.problem, text=text)
-
-
-def queries(engines: Sequence[Engine], prefix: str | None, most: int) -> Task[list[str]]:
-    """Recorded queries, in alphabetical order: all, or those that have the words typed so far."""
-    header = {"index": ",".join(engine.target for engine in engines), "ignore_unavailable": True}
+def recorded_queries(engines: Sequence[Engine], prefix: str | None, most: int) -> Task[list[str]]:
+    """In alphabetical order: all, or those that have the words typed so far."""
+    targets = ",".join(engine.target for engine in engines)
     typed = {"match_bool_prefix": {"query": {"query": prefix, "operator": "and"}}} if prefix else {"match_all": {}}
     body: Json = {"query": typed, "size": min(most, 5000), "sort": ["query.raw"], "_source": ["query"]}
     found: dict[str, str] = {}
     while len(found) < most:
-        reply = yield Search(header, body)
+        reply = yield Search(targets, body, {"ignore_unavailable": "true"})
         if reply.problem:
-            raise ClusterError(reply.problem, 503)
-        texts = [hit.source["query"] for hit in reply.hits]
+            raise reply.problem
+        texts = [hit["_source"]["query"] for hit in reply.hits]
         found |= {page_id(text): text for text in texts}
         if len(texts) < body["size"]:
             break
         body = body | {"search_after": texts[-1:]}
     return list(found.values())[:most]
-
-
-def check_highlight(highlight: Json) -> None:
-    options = {*highlight, *(name for _, own in _highlight_fields(highlight) for name in own)}
-    if unknown := options - _HIGHLIGHT_OPTIONS:
-        raise InputError(f"recorded engines cannot honour [{min(unknown)}] in [highlight]: remove it")
-
-
-def _highlight_fields(highlight: Json) -> Iterator[tuple[str, Json]]:
-    fields = highlight.get("fields", {})
-    for group in fields if isinstance(fields, list) else [fields]:
-        if not isinstance(group, dict) or not all(isinstance(own, dict) for own in group.values()):
-            raise InputError("[highlight] must give [fields] as an object of objects")
-        yield from group.items()
-
-
-def _highlight(row: Json, text: str, highlight: Json) -> dict[str, list[str]]:
-    """Titles and snippets are short, so each is one fragment."""
-    asked, marked = set(words(text)), {}
-    for pattern, own in _highlight_fields(highlight):
-        options = highlight | own
-        tags = [options.get("pre_tags") or "<em>", options.get("post_tags") or "</em>"]
-        before, after = (tag[0] if isinstance(tag, list) else tag for tag in tags)
-        escape = html.escape if options.get("encoder") == "html" else str
-        for name in (name for name in ("title", "snippet") if matches(pattern, name)):
-            parts = [(escape(part), part.casefold() in asked) for part in re.split(r"(\w+)", row.get(name, ""))]
-            if any(is_match for _, is_match in parts):
-                marked[name] = ["".join(f"{before}{part}{after}" if is_match else part for part, is_match in parts)]
-    return marked

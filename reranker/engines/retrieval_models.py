@@ -9,11 +9,13 @@ from msgspec import Meta
 from reranker.cluster.connection import path
 from reranker.cluster.messages import Call, Search, Task
 from reranker.engines.boolean import parse_boolean
-from reranker.engines.query import Json
+from reranker.dsl.grammar import Json
 from reranker.errors import InputError
+from reranker.models.embedding import DEFAULT_MODEL
 from reranker.specs import Registry
 
 FIELD = "text"
+VECTOR_FIELD = "embedding"
 BY_SCORE_THEN_ID = ["_score", {"id": "desc"}]  # as trec_eval breaks ties, whatever order documents were loaded in
 STOP_WORDS = """
 a about above after again against all also am an and any are as at be because been before being below between both
@@ -29,6 +31,7 @@ class Model(NamedTuple):
     query: Callable[[str], Json] = lambda text: {"match": {FIELD: text}}
     expansion: tuple[int, int, float] | None = None  # documents, terms, and the weight of an added term
     keeps_stop_words: bool = False
+    embedder: str | None = None  # the model that gives each document a vector
 
 
 MODELS = Registry[Model]("model")
@@ -69,6 +72,12 @@ def feedback(*, docs: Count = 5, terms: Count = 10, weight: Share = 0.2, k1: K1 
     return Model(bm25(k1=k1, b=b).similarity, expansion=(docs, terms, weight))
 
 
+@MODELS.add
+def dense(*, model: str = DEFAULT_MODEL) -> Model:
+    """The nearest neighbours of the query's embedding. It needs the extra `models`, and k-NN on the cluster."""
+    return Model(bm25().similarity, embedder=model)
+
+
 def index_body(model: Model) -> Json:
     filters = ["possessive", "lowercase", "asciifolding", *([] if model.keeps_stop_words else ["stops"]), "porter_stem"]
     analysis = {
@@ -87,23 +96,35 @@ def index_body(model: Model) -> Json:
     return {"settings": settings, "mappings": {"dynamic": False, "properties": properties}}
 
 
-def expanded(model: Model, header: Json, text: str, filters: list[Json], relevant: Any) -> Task[Json]:
+def expanded(model: Model, target: str, params: dict[str, str], text: str, filters: list[Json], relevant: Any) -> Task[Json]:
     """Adds the terms with the highest offer weight, and puts each term's relevance weight in place of its idf."""
     assert model.expansion
-    documents, most_terms, added_weight = model.expansion
-    if is_blind := relevant is None:
+    documents = model.expansion[0]
+    is_blind = relevant is None
+    if is_blind:
         query = {"bool": {"must": model.query(text), "filter": filters}}
-        top = yield Search(header, {"query": query, "size": documents, "_source": False, "sort": BY_SCORE_THEN_ID})
-        relevant = [hit.id for hit in top.hits]
+        body = {"query": query, "size": documents, "_source": False, "sort": BY_SCORE_THEN_ID}
+        relevant = [hit["_id"] for hit in (yield Search(target, body, params)).hits]
     elif not isinstance(relevant, list | tuple):
         raise InputError("the param 'relevant' must be a list of document ids")
+    elif filters:  # term vectors ignore filters
+        query = {"bool": {"filter": [{"ids": {"values": list(map(str, relevant))}}, *filters]}}
+        body = {"query": query, "size": len(relevant), "_source": False}
+        relevant = [hit["_id"] for hit in (yield Search(target, body, params)).hits]
     wanted = [{"doc": {FIELD: text}}, *({"_id": str(id_)} for id_ in relevant)]
     options = {"fields": FIELD, "term_statistics": "true", "positions": "false", "offsets": "false"}
-    options["preference"] = header["preference"]
-    reply = yield Call(path(header["index"], "_mtermvectors"), {"docs": wanted}, options)
+    options["preference"] = params["preference"]
+    reply = yield Call("POST", path(target, "_mtermvectors"), {"docs": wanted}, options)
     asked, *seen = (doc.get("term_vectors", {}).get(FIELD) for doc in reply["docs"])
-    if not asked or not (seen := list(filter(None, seen))):
+    seen = list(filter(None, seen))
+    if not asked or not seen:
         return model.query(text)
+    return _weighted_terms(asked, seen, model.expansion, is_blind)
+
+
+def _weighted_terms(asked: Json, seen: list[Json], expansion: tuple[int, int, float], is_blind: bool) -> Json:
+    """From the term vectors of the query and of the relevant documents."""
+    _, most_terms, added_weight = expansion
     total = max(vector["field_statistics"]["doc_count"] for vector in seen)
     frequency = {term: about.get("doc_freq", 0) for vector in (asked, *seen) for term, about in vector["terms"].items()}
     holders = {term: sum(term in vector["terms"] for vector in seen) for term in frequency}

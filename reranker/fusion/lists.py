@@ -1,6 +1,6 @@
 """From each engine's list to one table of votes: the step that decides which results are the same."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, count
@@ -28,6 +28,7 @@ class RankedList:
     ids: Sequence[str | None] | None = None  # what a TREC run calls the results, if not by their keys
     source: Callable[[int], dict[str, Any]] | None = None  # a result's fields, by position
     private: bool = False  # its keys mean nothing to other engines, so they never merge
+    labels: Sequence[str] | None = None  # what makes its results the same as others, if not their keys
 
     def doc_ids(self, engine: str) -> Sequence[str]:
         """A result's own id, else its key as shown, else where it was found."""
@@ -36,6 +37,12 @@ class RankedList:
             return shown
         pairs = zip(self.ids or [None] * len(shown), shown, strict=True)
         return [id_ or key or f"{engine}:{place}" for place, (id_, key) in enumerate(pairs, 1)]
+
+    def head(self, length: int) -> "RankedList":
+        if length >= len(self.keys):
+            return self
+        ranks, scores, ids, labels = (own and own[:length] for own in (self.ranks, self.scores, self.ids, self.labels))
+        return RankedList(self.keys[:length], ranks, scores, ids, self.source, self.private, labels)
 
     def place(self, base_url: str | None, private: bool) -> None:
         """Says where the keys hold: relative to a base, or in this engine alone."""
@@ -57,8 +64,10 @@ class Table:
         return self.votes.engines[engine], row - self._offsets[engine]
 
     def source(self, row: int) -> dict[str, Any]:
-        engine, position = self.locate(row)
-        read = self.lists[self.votes.engines.index(engine)].source if self.lists else None
+        return self.source_at(*self.locate(row))
+
+    def source_at(self, engine: str, position: int) -> dict[str, Any]:
+        read = self.lists[bisect_left(self.votes.engines, engine)].source if self.lists else None
         return read(position) if read else {}
 
     def doc_ids(self, rows: Ints) -> Sequence[str]:
@@ -76,13 +85,7 @@ def merge(
     keys: list[str] = []
     for part in parts:
         keys += part.keys
-    if identity.only_urls:
-        labels = identity.labels(keys)
-    else:
-        labels = identity.labels(keys, _column(parts, "ids"), _texts(parts, identity.content))
-    if any(part.private for part in parts):
-        alone = (part.private for part in parts for _ in part.keys)
-        labels = ["" if private else label for private, label in zip(alone, labels, strict=True)]
+    labels = identify(parts, keys, identity)
     engine = np.arange(len(engines)).repeat(lengths)
     if any(part.ranks for part in parts):
         ranks = chain.from_iterable(part.ranks or range(1, len(part.keys) + 1) for part in parts)
@@ -93,6 +96,20 @@ def merge(
     weight = np.array([weights.get(name, 1) for name in engines], np.float64)
     group, distinct = _number(labels, keys)
     return Table(Votes(engines, weight, group, engine, rank, score, repeats, distinct), keys, lengths, parts)
+
+
+def identify(parts: Sequence[RankedList], keys: Sequence[str], identity: Identity) -> Sequence[str]:
+    """The label of each row of the lists, whose keys are `keys`. Equal labels merge; an empty one stands alone."""
+    if any(part.labels for part in parts):
+        return _column(parts, "labels")
+    if identity.only_urls:
+        labels = identity.labels(keys)
+    else:
+        labels = identity.labels(keys, _column(parts, "ids"), _texts(parts, identity.content))
+    if any(part.private for part in parts):
+        alone = (part.private for part in parts for _ in part.keys)
+        labels = ["" if private else label for private, label in zip(alone, labels, strict=True)]
+    return labels
 
 
 def check_weights(weights: Mapping[str, Any], engines: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The fusion formulas and their registry. In each, r is a rank and N the number of engines that returned a result."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -7,6 +8,7 @@ from msgspec import Meta
 
 from reranker.fusion.agreement import credibility
 from reranker.fusion.majority import majority_order
+from reranker.fusion.scales import best_of, by_scale
 from reranker.fusion.votes import Floats, Scores, Votes
 from reranker.specs import Registry, Spec
 
@@ -15,6 +17,29 @@ METHODS = Registry[Scores]("method")
 
 Offset = Annotated[float, Meta(ge=0, le=1e6)]
 Norm = Literal["minmax", "zscore", "sum", "rank"]
+RRF_K = 60
+
+
+# What the cluster does alone, for comparison, and the `search_type` of each. Only live engines can be asked so.
+BASELINES = {"opensearch": "query_then_fetch", "opensearch-dfs": "dfs_query_then_fetch"}
+
+
+@lru_cache(256)
+def parse_method(text: str) -> Method:
+    """A method for a search, which may be a baseline."""
+    name = text.strip().lower()
+    return Spec(name, own_scores, {}) if name in BASELINES else METHODS.parse(text)
+
+
+def own_scores(v: Votes) -> Scores:
+    """The scores as the engines gave them."""
+    return best_of(v, v.score)
+
+
+@METHODS.add
+def auto(v: Votes) -> Scores:
+    """Merges live engines by score, favouring those that suit the query. Lists that share no scale are fused by RRF."""
+    return by_scale(v, RRF_K) if any(v.scales) else rrf(v)
 
 
 @METHODS.add
@@ -24,7 +49,7 @@ def rr(v: Votes) -> Scores:
 
 
 @METHODS.add
-def rrf(v: Votes, *, k: Offset = 60) -> Scores:
+def rrf(v: Votes, *, k: Offset = RRF_K) -> Scores:
     """Reciprocal rank fusion: Σ 1/(k + r). Cormack, Clarke and Buettcher, SIGIR 2009."""
     return v.sum(1 / (k + v.rank))
 
@@ -72,7 +97,7 @@ def rbc(v: Votes, *, phi: Annotated[float, Meta(gt=0, lt=1)] = 0.95) -> Scores:
 
 
 @METHODS.add
-def agreement_rrf(v: Votes, *, k: Offset = 60) -> Scores:
+def agreement_rrf(v: Votes, *, k: Offset = RRF_K) -> Scores:
     """RRF in which, for each query, an engine counts for more as others confirm its top results. Needs no labels."""
     return rrf(v.reweighted(v.weights * credibility(v)), k=k)
 
@@ -98,10 +123,7 @@ def combanz(v: Votes, *, norm: Norm = "minmax") -> Scores:
 @METHODS.add
 def combmax(v: Votes, *, norm: Norm = "minmax") -> Scores:
     """The highest normalised score. Fox and Shaw, TREC-2."""
-    terms = normalised(v, norm) * v.weight
-    total = np.maximum.reduceat(terms, v.start)
-    highest = terms == total[v.group]
-    return Scores(total, terms * highest / np.bincount(v.group, highest)[v.group])
+    return best_of(v, normalised(v, norm) * v.weight)
 
 
 def normalised(v: Votes, norm: Norm) -> Floats:

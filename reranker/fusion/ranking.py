@@ -1,14 +1,17 @@
 """The fused list, and the hits read from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from math import isnan
 from typing import Any, overload
 
 import numpy as np
 
 from reranker.fusion.lists import Table
 from reranker.fusion.methods import Method
-from reranker.fusion.votes import Floats, Ints
+from reranker.fusion.votes import Floats, Ints, Scores
+from reranker.specs import Spec
 from reranker.identity.urls import target
 
 _NOTHING: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
@@ -19,7 +22,7 @@ class Hit:
     """One result, as the engine that ranked it best has it."""
 
     url: str  # the key as that engine wrote it, or a redirect link's target. Empty if it has none.
-    score: float
+    score: float  # NaN under a sort by field that computes no scores
     ranks: dict[str, int]
     shares: dict[str, float]  # what each engine adds to the score
     links: list[str]  # the other links that were merged into it
@@ -27,6 +30,10 @@ class Hit:
     position: int  # in that engine's list, from 0
     source: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)  # what the cluster adds: `_index`, `_id`, `highlight`
+    scores: dict[str, float] = field(default_factory=dict)  # each engine's own
+    passage: str | None = None  # what the reranking model read
+    rerank_score: float | None = None  # and the score that it gave
+    chunks: list["Hit"] = field(default_factory=list)  # the page's other matching chunks, if they were asked for
 
 
 class Ranking(Sequence[Hit]):
@@ -68,8 +75,22 @@ class Ranking(Sequence[Hit]):
     def rows(self, size: int | None = None) -> Ints:
         """The table's row of the copy that is shown, for the first `size` results."""
         self._sort(size)
-        rows: Ints = self.table.votes.best_row[self._order[:size]]
+        rows: Ints = self._shown[self._order[:size]]
         return rows
+
+    def copies(self, places: Sequence[int]) -> list[list[tuple[str, int]]]:
+        """For each of these results, the engine and position of every copy."""
+        self._sort(max(places, default=0) + 1)
+        votes, groups = self.table.votes, self._order[list(places)]
+        spans = map(slice, *votes.all_groups.searchsorted(np.array((groups, groups + 1))).tolist())
+        return [list(map(self.table.locate, votes.all_rows.data[span])) for span in spans]
+
+    def rescored(self, scores: Sequence[float]) -> "Ranking":
+        """With new scores for its first results."""
+        self._sort(len(scores))
+        total = self._total.copy()
+        total[self._order[: len(scores)]] = scores
+        return Ranking(self.table, Spec("rescored", lambda _: Scores(total, self._shares), {}))
 
     def doc_ids(self, size: int | None = None) -> Sequence[str]:
         """What a TREC run calls the first `size` results."""
@@ -85,22 +106,56 @@ class Ranking(Sequence[Hit]):
         start, stop, step = places.indices(len(self))
         self._sort(stop if step > 0 else None)
         places = slice(start, stop, step) if step > 0 else places
-        table, v, groups = self.table, self.table.votes, self._order[places]
+        v, groups = self.table.votes, self._order[places]
         bounds = np.array((groups, groups + 1))
-        votes, rows = v.group.searchsorted(bounds).tolist(), v.all_groups.searchsorted(bounds).tolist()
-        columns = self._scores[places].tolist(), v.best_row[groups].tolist(), *votes, *rows
-        # A memoryview gives Python numbers several times faster than an array does.
-        engine, rank, share, all_rows = v.engine.data, v.rank.data, self._shares.data, v.all_rows.data
-        keys, names, hits = table.keys, v.engines, []
-        for score, best, start, end, first, last in zip(*columns, strict=True):
-            ranks: dict[str, int] = {}
-            shares: dict[str, float] = {}
-            for vote in range(start, end):
-                if (name := names[engine[vote]]) in ranks:
-                    shares[name] += share[vote]
-                else:
-                    ranks[name], shares[name] = rank[vote], share[vote]
-            url, copies = target(keys[best]), set(map(keys.__getitem__, all_rows[first:last]))
-            links = sorted(set(map(target, copies)) - {url}) if len(copies) > 1 else []
-            hits.append(Hit(url, score, ranks, shares, links, *table.locate(best)))
-        return hits
+        votes = map(range, *v.group.searchsorted(bounds).tolist())
+        copies = map(slice, *v.all_groups.searchsorted(bounds).tolist())
+        return list(map(self._hit, self._scores[places].tolist(), self._shown[groups].tolist(), votes, copies))
+
+    def _hit(self, score: float, shown: int, votes: range, copies: slice) -> Hit:
+        table = self.table
+        engine, rank, row, all_rows, share, own_score = self._columns
+        ranks: dict[str, int] = {}
+        shares: dict[str, float] = {}
+        scores: dict[str, float] = {}
+        for vote in votes:
+            name = table.votes.engines[engine[vote]]
+            if name in ranks:
+                shares[name] += share[vote]
+                continue
+            ranks[name], shares[name] = rank[vote], share[vote]
+            if own_score and not isnan(own_score[row[vote]]):
+                scores[name] = own_score[row[vote]]
+        url, links = shown_link(table.keys[shown], map(table.keys.__getitem__, all_rows[copies]))
+        name, position = table.locate(shown)
+        return Hit(url, score, ranks, shares, links, name, position, table.source_at(name, position), scores=scores)
+
+    @cached_property
+    def _columns(self) -> tuple[Any, ...]:
+        """A memoryview gives Python numbers several times faster than an array does."""
+        v = self.table.votes
+        own_scores = None if v.row_score is None else v.row_score.data
+        return v.engine.data, v.rank.data, v.row.data, v.all_rows.data, self._shares.data, own_scores
+
+    @cached_property
+    def _shown(self) -> Ints:
+        """Each result's best row. Of an http and an https link at the same rank, that is the https one."""
+        v, keys = self.table.votes, self.table.keys
+        rivals = ((v.rank == v.best_rank[v.group]) & (v.row != v.best_row[v.group])).nonzero()[0]
+        if not len(rivals) or not self.table.lists:
+            return v.best_row
+        shown = v.best_row.copy()
+        for group, row in zip(v.group[rivals].tolist(), v.row[rivals].tolist(), strict=True):
+            if is_safer(keys[row], keys[shown[group]]):
+                shown[group] = row
+        return shown
+
+
+def shown_link(key: str, copies: Iterable[str]) -> tuple[str, list[str]]:
+    """A hit's link, and the other links that were merged into it."""
+    url, keys = target(key), set(copies)
+    return url, sorted(set(map(target, keys)) - {url}) if len(keys) > 1 else []
+
+
+def is_safer(link: str, other: str) -> bool:
+    return link[:6].lower() == "https:" and other[:5].lower() == "http:"

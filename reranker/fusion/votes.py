@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ class Scores(NamedTuple):
     shares: Floats  # per vote
 
 
+class Scale(NamedTuple):
+    """Scores can be compared where their scales have the same kind and name, once multiplied by their factors."""
+
+    kind: Literal["words", "vectors", "other"]
+    name: str = ""
+    factor: float = 1.0  # how well the engine suits this query
+
+
 class Votes:
     """A vote is one engine's rank for one result. Votes are sorted by result, then engine.
 
@@ -29,6 +37,8 @@ class Votes:
     of their names, so sums always run in one order. Results (`group`) are numbered from 0, and `keys` has the key
     of each, unless their numbers are already in the order of their keys.
     """
+
+    scales: Sequence["Scale | None"] = ()  # of each engine's scores, where live engines have said
 
     def __init__(
         self,

@@ -53,6 +53,7 @@ class Identity:
         self._never = re.compile("|".join(map(self._exclusion, never))) if never else None
         self.label = lru_cache(CACHED_URLS)(self._label if rewrite or never else self._form)
         self._class = connect(pair for members in classes for pair in pairwise(filter(None, map(self.label, members))))
+        self.keeps_some_apart = bool(never)  # equal keys may then be different results
         self.only_urls = not (rewrite or never or content or self._class)  # any other key is then its own label
 
     def labels(self, keys: Sequence[str], ids: Sequence[str | None] = (), texts: Sequence[str] = ()) -> Sequence[str]:

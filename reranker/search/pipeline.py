@@ -1,230 +1,247 @@
-"""One question put to many engines: who answered, who failed, and the documents of the page."""
+"""The one pipeline: prepare → embed → weigh → retrieve → merge or fuse → fetch → rerank → paginate → summarize."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
+from threading import Event
 from time import monotonic
-from typing import Any, TypeVar
 
-from reranker.cluster.connection import Cluster, path, reason
+import numpy as np
+
+from reranker.cluster.connection import Cluster
 from reranker.cluster.executor import MultiSearchExecutor
-from reranker.cluster.messages import Call, Request, Search, Task
+from reranker.cluster.messages import Search, encode, just
 from reranker.cluster.threads import Workers
-from reranker.engines import live, recorded
-from reranker.engines.query import FetchOptions, Json, SearchQuery
-from reranker.engines.resolution import Engine
-from reranker.engines.results import Answer
-from reranker.errors import ClusterError, DeadlineExceeded, InputError, SearchError, some
-from reranker.formats.pages import page_id
-from reranker.fusion.lists import RankedList
-from reranker.fusion.ranking import Hit
+from reranker.config import Config
+from reranker.dsl.sorting import BY_SCORE
+from reranker.dsl.source import SourceFilter
+from reranker.engines import templates
+from reranker.engines.catalog import Catalog
+from reranker.engines.engine import Engine
+from reranker.engines.request import SearchRequest
+from reranker.errors import DeadlineExceeded, InputError
+from reranker.fusion.methods import BASELINES, own_scores, parse_method
+from reranker.fusion.ranking import Ranking
+from reranker.identity.rules import Identity
+from reranker.search import rerank, summarize
 from reranker.search.breaker import CircuitBreaker
+from reranker.search.embed import Embedders, embed
+from reranker.search.fetch import fetch, find_all_copies, list_chunks
+from reranker.search.fuse import FusedList, reading_of, tabulate
+from reranker.search.merge import MergedList, can_merge
+from reranker.search.prepare import EngineChooser, prepare, weights_of
+from reranker.search.rerank import SecondStage
+from reranker.search.results import Results, TopicResults
+from reranker.search.retrieve import Ask, check_answered, is_unrecorded, retrieve
+from reranker.search.state import Caller, Page, SearchState
+from reranker.search.weigh import Weigher
+from reranker.specs import Spec
 
-T = TypeVar("T")
-_EVERYTHING = FetchOptions()
-_WITHHELD = "the search failed. The engine is filtered, so the reason, which can quote hidden documents, is not shown"
-
-
-@dataclass(frozen=True)
-class EngineSet:
-    """The engines that take part in a search, and the means to reach them."""
-
-    pool: Workers
-    clusters: Mapping[str, Cluster]
-    engines: list[Engine]
-    weights: dict[str, float]
-    depths: dict[str, int]
-    content: Sequence[str]
-
-    def cluster(self, engine: Engine) -> Cluster:
-        return self.clusters[engine.settings.cluster]
-
-    def ask_all(self, inquiries: Sequence["Inquiry"], deadline: float) -> None:
-        """Many questions at once."""
-        tasks = {(inquiry, name): task for inquiry in inquiries for name, task in inquiry.tasks().items()}
-        for (inquiry, name), outcome in MultiSearchExecutor(self.pool, tasks).run(deadline).items():
-            inquiry.note(name, outcome)
-
-    def run_one(self, engine: Engine, task: Task[T], deadline: float) -> T:
-        outcome = MultiSearchExecutor(self.pool, {0: (self.cluster(engine), task)}).run(deadline)[0]
-        if isinstance(outcome, ClusterError):
-            raise outcome
-        return outcome
-
-    def count(self, deadline: float) -> dict[str, int | ClusterError]:
-        """How many documents each engine has, within its fixed filter."""
-
-        def task(engine: Engine) -> Task[int]:
-            query = {"bool": {"filter": engine.settings.filter or []}}
-            reply = yield Search({"index": engine.target}, {"size": 0, "query": query, "track_total_hits": True})
-            if reply.problem:
-                raise ClusterError(reply.problem)
-            return int(reply.found.total["value"])
-
-        return MultiSearchExecutor(self.pool, {e.name: (self.cluster(e), task(e)) for e in self.engines}).run(deadline)
-
-    def probe(self, deadline: float) -> dict[str, int | None]:
-        """For each engine, the HTTP status with which its cluster refuses an empty search, or None."""
-        nothing = {"size": 0, "query": {"match_none": {}}}
-        tasks = {e.name: (self.cluster(e), _just(Search({"index": e.target}, nothing))) for e in self.engines}
-        outcomes = MultiSearchExecutor(self.pool, tasks).run(deadline)
-        return {
-            name: outcome.status if isinstance(outcome, ClusterError) else None for name, outcome in outcomes.items()
-        }
+SEARCH_DEPTH, RUN_DEPTH = 100, 1000
+_PROBE_SHARE = 0.5  # of the config's timeout
 
 
-class Inquiry:
+class Pipeline:
     def __init__(
-        self, panel: EngineSet, question: SearchQuery, showing: FetchOptions = _EVERYTHING, aggs: Json | None = None
-    ):
-        self._panel, self._question, self._showing, self._aggs = panel, question, showing, aggs
-        self._answers: dict[str, Answer] = {}
-        self._errors = {engine.name: ClusterError(engine.problem, 503) for engine in panel.engines if engine.problem}
-        self._recorded = [engine.name for engine in panel.engines if engine.kind == "recorded"]
-        self._text = ""
-        self.by_text = False
-        self.seconds: dict[str, float] = {}
-        if self._recorded:
-            who = f"the recorded engine {self._recorded[0]}"
-            self._text = question.text(who)
-            if question.filters or question.post_filter:
-                raise InputError(
-                    f"{who} cannot honour a [{'filter' if question.filters else 'post_filter'}]: remove it"
-                )
-            recorded.check_highlight(showing.highlight or {})
-        if "relevant" in question.params and not any(e.has_feedback or e.settings.template for e in panel.engines):
-            raise InputError("no engine here learns from relevant documents: use one loaded with --model feedback")
-        if aggs:
-            self._check_aggs()
+        self,
+        config: Config,
+        clusters: Mapping[str, Cluster],
+        catalog: Catalog,
+        workers: Workers,
+        identity: Identity,
+        second_stage: SecondStage | None,
+    ) -> None:
+        self.config, self.catalog, self.workers, self.second_stage = config, catalog, workers, second_stage
+        self.operator = Caller(clusters)  # who has the config's own credentials
+        self.chooser = EngineChooser(config, catalog)
+        self.embedders = Embedders(workers)
+        self._identity = identity
+        self._weigher = Weigher()
+        self._breaker = CircuitBreaker(workers, self._probe, _PROBE_SHARE * config.timeout)
+        own_templates = (engine.template for engine in config.engines.values() if engine.template)
+        self._params = {"relevant"}.union(*map(templates.placeholders, own_templates)) - {"query", "filter"}
 
-    def tasks(self) -> dict[str, tuple[Cluster, Task[Answer]]]:
-        panel, preference, id_ = self._panel, self._question.preference(), page_id(self._text)
+    def begin(self, request: SearchRequest, caller: Caller, started: float, cancelled: Event | None = None) -> SearchState:
+        """The stages before any engine is searched. The timeout counts from `started`."""
+        timeout = request.timeout or self.config.timeout
+        method = parse_method(self.config.method if request.method is None else str(request.method))
+        engine_set = self.chooser.choose(request, caller, timeout)
+        if method.name in BASELINES:
+            engine_set = engine_set.baseline
+        search = SearchState(
+            request=request,
+            caller=caller,
+            config=self.config,
+            identity=self._identity,
+            workers=self.workers,
+            method=method,
+            engine_set=engine_set,
+            weights=weights_of(engine_set, request.weights),
+            default_depth=SEARCH_DEPTH,
+            started=started,
+            timeout=timeout,
+            cancelled=cancelled,
+            search_type=BASELINES.get(method.name),
+        )
+        prepare(search, self._params)
+        embed(search, self.embedders)
+        return search
 
-        def task(engine: Engine, depth: int) -> Task[Answer]:
-            if engine.kind == "live":
-                if panel.cluster(engine).forwards:  # a role that hides `url` leaves the doc values of `url.raw` open
-                    engine = replace(engine, key=engine.key._replace(values=None))
-                return live.ask(engine, self._question, depth, panel.content, preference)
-            if self.by_text:
-                return recorded.ask_by_text(engine, self._text, depth, preference)
-            return recorded.ask(engine, self._text, id_, depth)
-
-        able = (engine for engine in panel.engines if engine.name not in self._errors)
-        return {engine.name: (panel.cluster(engine), task(engine, panel.depths[engine.name])) for engine in able}
-
-    def note(self, engine: str, outcome: Answer | ClusterError) -> None:
-        is_filtered = any(own.is_filtered for own in self._panel.engines if own.name == engine)
-        if isinstance(outcome, ClusterError):
-            if is_filtered and not isinstance(outcome, DeadlineExceeded):
-                outcome = ClusterError(_WITHHELD, outcome.status)
-            self._errors[engine] = outcome
-            self._answers.pop(engine, None)
+    def search(self, search: SearchState) -> Results:
+        request, stage = search.request, self.second_stage
+        if request.rerank and not stage:
+            raise InputError("there is no second stage: set [rerank] in the config, or pass `rerank`")
+        reranks = stage is not None and stage.applies(search)
+        is_merged = can_merge(search)
+        has_cursor = request.sort_fields[:1] == [BY_SCORE] and (reranks or not is_merged)
+        first = _leave_cursor(search) if has_cursor else request.from_
+        start, stop = first, first + request.size
+        if stage and reranks and start < stage.top and request.size:
+            start, stop = 0, max(stop, stage.top)
+            search.source = search.source.widened(stage.fields(search.engines))
+            search.list_share = 1 - rerank.SHARE
         else:
-            if is_filtered and outcome.problem and not outcome.problem.startswith("timed out"):
-                outcome.problem = _WITHHELD
-            self._answers[engine] = outcome
+            stage = None
 
-    def ask(self, started: float, timeout: float, rests: CircuitBreaker) -> None:
-        """Gets each engine's list, and leaves time to fetch the page."""
-        reserve = 0 if len(self._recorded) == len(self._panel.engines) else min(0.3 * timeout, 0.5)
-        resting, strained = rests.admit(self._panel.depths, timeout)
-        for name in resting:
-            self._errors.setdefault(
-                name, DeadlineExceeded("timed out just now, and is left out for a few seconds", 504)
-            )
-        late = self._dispatch(self.tasks(), started, started + timeout - reserve, strained)
-        late += [name for name, answer in self._answers.items() if (answer.problem or "").startswith("timed out")]
-        rests.record(self._panel.depths.keys() - late - resting, late, timeout)
-        if self.is_unknown():
-            self.by_text = True
-            self._dispatch(self.tasks(), started, started + timeout)
+        ordering, pages = self._first_stage(search, is_merged, start, stop)
+        max_score = ordering.max_score
+        if stage:
+            pages = stage.rerank(search, pages)
+            max_score = pages[0].hit.score if pages else max_score
+        pages = pages[first - start :][: request.size]
+        self._finish_hits(search, pages, is_merged)
+        for place, page in enumerate(pages if has_cursor else (), first):
+            page.hit.meta["sort"] = [page.hit.score, place]
+        return _results(search, ordering, pages, max_score)
 
-    def is_unknown(self) -> bool:
-        """Whether all engines are recorded, none failed, and none has the query."""
-        lacking = (isinstance(a, recorded.RecordedAnswer) and not a.has_query for a in self._answers.values())
-        return not self._errors and all(lacking)
+    def run(self, searches: Sequence[SearchState]) -> None:
+        """Reads each engine's list to the depth, for several searches at once. `ranking` then gives each one's list."""
+        asks = []
+        for search in searches:
+            search.default_depth, search.skips_unavailable = RUN_DEPTH, False
+            search.errors |= {own.name: own.problem for own in search.engine_set.broken if own.problem}
+            search.rounds.append({})
+            if self.second_stage:
+                search.source = SourceFilter(tuple(self.second_stage.fields(search.engines)))
+            self._weigh(search)
+            ordering = MergedList(search, 0, 0) if search.is_baseline else FusedList(search, 0)
+            asks += [Ask(search, source, reading_of(search, source)) for source in ordering.sources()]
+        retrieve(asks, searches[-1].deadline)
 
-    def lists(self) -> dict[str, RankedList]:
-        """Raises SearchError if every engine failed: that is never an empty success."""
-        if not any(answer.ranked.keys or not answer.problem for answer in self._answers.values()):
-            failures, statuses = self.failures(), {error.status for error in self._errors.values()}
-            status = statuses.pop() if len(statuses) == 1 and statuses <= {400, 401, 403, 429, 504} else 503
-            causes = {why: [name for name in failures if failures[name] == why] for why in set(failures.values())}
-            told = some((f"{some(names, 3)}: {why}" for why, names in sorted(causes.items())), 3)
-            raise SearchError(f"every engine failed. {told}", failures, status)
-        return {name: answer.ranked for name, answer in self._answers.items()}
+    def ranking(self, search: SearchState, id_: str) -> TopicResults:
+        """One engine's run keeps that engine's scores, so that it can be fused again later."""
+        check_answered(search)
+        table, results, cut = tabulate(search)
+        method, scores = search.method, table.votes.row_score
+        if len(search.engine_set.engines) == 1 and scores is not None and (np.diff(scores, append=-np.inf) <= 0).all():
+            method = Spec(method.name, own_scores, {})
+        ranking = Ranking(table, method)
+        stage = self.second_stage
+        if stage and stage.applies(search):
+            ranking = stage.reranked(search, ranking, results)
+        failures = {name: str(error) for name, error in search.all_errors().items()}
+        is_unknown = not search.errors and is_unrecorded(search)
+        return TopicResults(id_, str(search.request.query), ranking, failures, cut, is_unknown)
 
-    def failures(self) -> dict[str, str]:
-        partial = {name: answer.problem for name, answer in self._answers.items() if answer.problem}
-        return dict(sorted((partial | {name: str(error) for name, error in self._errors.items()}).items()))
-
-    def cut(self) -> list[str]:
-        return sorted(name for name, answer in self._answers.items() if answer.has_more)
-
-    def fetch(self, hits: Sequence[Hit], deadline: float) -> bool:
-        """Gives the hits their documents. False if a list changed instead, and the page must be cut again."""
-        wanted: dict[str, list[int]] = {}
-        for hit in hits:
-            if not self._answers[hit.engine].holds(hit.position):
-                wanted.setdefault(hit.engine, []).append(hit.position)
-        before: dict[str, Any] = {name: self._answers[name] for name in wanted}
-        tasks = {n: (self._panel.cluster(a.engine), live.fetch(a, wanted[n], self._showing)) for n, a in before.items()}
-        if tasks:  # some time is kept back for the page that follows if an engine fails now
-            self._dispatch(tasks, None, deadline - (deadline - monotonic()) / 4)
-        if any(self._answers.get(name) is not answer for name, answer in before.items()):
-            return False
-        for hit in hits:
-            hit.source, hit.meta = self._answers[hit.engine].document(hit.position, self._showing)
-        return True
-
-    def aggregate(self, deadline: float, typed_keys: bool) -> Json | None:
-        """What OpenSearch gives for the same query over the engines that answered."""
-        if not self._aggs:
-            return None
-        engines = [answer.engine for answer in self._answers.values()]
-        query = {"bool": {"must": live.own_query(engines[0], self._question), "filter": self._question.filters}}
-        targets = ",".join(sorted({engine.target for engine in engines}))
-        limit = f"{max(int((deadline - monotonic()) * 700), 1)}ms"
-        body = {"size": 0, "query": query, "aggs": self._aggs, "timeout": limit}
-        call = Call(path(targets, "_search"), body, {"typed_keys": str(typed_keys).lower()})
+    def _first_stage(
+        self, search: SearchState, is_merged: bool, start: int, stop: int
+    ) -> tuple[MergedList | FusedList, list[Page]]:
+        self._admit(search)
+        self._weigh(search)
+        ordering = MergedList(search, start, stop) if is_merged else FusedList(search, stop)
         try:
-            reply = self._panel.run_one(engines[0], _just(call), deadline)
-        except DeadlineExceeded:
-            reply = {"timed_out": True}
-        if reply.get("timed_out"):
-            self._errors["aggs"] = DeadlineExceeded("timed out: the aggregations are missing or incomplete")
-        for failure in reply.get("_shards", {}).get("failures", ()):
-            name = next((engine.name for engine in engines if failure.get("index") in engine.indices), "aggs")
-            self._errors[name] = ClusterError(f"it is missing from the aggregations: {reason(failure.get('reason'))}")
-        aggregations: Json = reply.get("aggregations", {})
-        return aggregations
+            while True:  # an engine that fails in the fetch loses its votes, which changes the page
+                ordering.read()
+                pages = ordering.pages(start, stop)
+                if fetch(search, pages):
+                    return ordering, pages
+        finally:
+            self._record(search)
 
-    def _check_aggs(self) -> None:
-        first = self._panel.engines[0]
-        for engine in self._panel.engines:
-            reasons = {
-                "is recorded": engine.kind == "recorded",
-                "is filtered": engine.is_filtered,
-                "is on another cluster": engine.settings.cluster != first.settings.cluster,
-                "has a query of its own": engine.settings.template
-                or engine.settings.collapse
-                or engine.has_feedback
-                or live.own_query(engine, self._question) != live.own_query(first, self._question),
-            }
-            if why := next((why for why, holds in reasons.items() if holds), None):
-                raise InputError(f"[aggs] has no right answer here, as the engine {engine.name} {why}: remove it")
+    def _weigh(self, search: SearchState) -> None:
+        """Counts change while a point in time does not, so its scores are left as they are."""
+        request = search.request
+        shows_scores = BY_SCORE in (request.sort_fields or [BY_SCORE]) or request.body.get("track_scores")
+        needs_scores = (shows_scores and request.size) or request.min_score is not None
+        if search.method.name == "auto" and needs_scores and not request.pits:
+            self._weigher.weigh(search)
 
-    def _dispatch(
-        self, tasks: Mapping[str, Any], started: float | None, deadline: float, alone: Collection[str] = ()
-    ) -> list[str]:
-        """Returns the engines that were late."""
-        dispatch: MultiSearchExecutor[str, Answer] = MultiSearchExecutor(self._panel.pool, tasks, alone)
-        outcomes = dispatch.run(deadline)
-        for name, outcome in outcomes.items():
-            self.note(name, outcome)
-        if started is not None:
-            self.seconds |= {name: dispatch.finished.get(name, deadline) - started for name in outcomes}
+    def _finish_hits(self, search: SearchState, pages: Sequence[Page], is_merged: bool) -> None:
+        request = search.request
+        if pages and is_merged and (request.chunks or (request.explain and len(search.engines) > 1)):
+            find_all_copies(search, pages)
+        if request.chunks:
+            list_chunks(search, pages)
+        if search.source != request.source_filter:
+            for hit in (own for page in pages for own in (page.hit, *page.hit.chunks)):
+                hit.source = request.source_filter.apply(hit.source)
+
+    def _admit(self, search: SearchState) -> None:
+        if self._breaker.is_idle:
+            return
+        resting, search.alone = self._breaker.admit(_fingerprint(search), search.timeout)
+        search.resting = {engine.name for engine in search.engines if engine.name in resting}
+        for name in search.resting:
+            search.errors[name] = DeadlineExceeded("timed out just now, and is left out for a few seconds")
+
+    def _record(self, search: SearchState) -> None:
+        if search.skipped.difference(own.name for own in (*search.engine_set.broken, *search.engine_set.vectors)):
+            self.catalog.mark_stale()
+        errors = search.all_errors()
+        if errors or not self._breaker.is_idle:
+            asked = [engine for engine in search.engines if engine.name not in search.resting]
+            late = [engine for engine in asked if isinstance(errors.get(engine.name), DeadlineExceeded)]
+            self._breaker.record(_fingerprint(search), [own.name for own in asked if own.name not in errors], late)
+
+    def _probe(self, engines: Sequence[Engine]) -> list[str]:
+        """The engines that are late even for a search that costs next to nothing."""
+        tasks = {}
+        for engine in engines:
+            body = {"size": 0, "query": {"bool": {"filter": engine.filters}}, "terminate_after": 100}
+            search = Search(engine.target, body, {"request_cache": "false"})
+            tasks[engine.name] = self.operator.clusters[engine.cluster], just(search)
+        # Many that are late at once share one cause, and one request.
+        executor = MultiSearchExecutor[str, object](self.workers, tasks, alone=tasks if len(tasks) <= 8 else ())
+        outcomes = executor.run(monotonic() + _PROBE_SHARE * self.config.timeout)
         return [name for name, outcome in outcomes.items() if isinstance(outcome, DeadlineExceeded)]
 
 
-def _just(request: Request) -> Task[Any]:
-    return (yield request)
+def _leave_cursor(search: SearchState) -> int:
+    """A fused score is not the cluster's to sort by. So a hit's sort values are its score and its place in the list.
+
+    Takes the sort out of the request, and returns the place at which the page starts.
+    """
+    request, after = search.request, search.request.search_after
+    if after and not (len(after) == 2 and isinstance(after[1], int) and after[1] >= 0):
+        raise InputError("[search_after] must be the [sort] values of the last hit")
+    search.request = replace(request, sort=None, search_after=None)
+    search.request.vectors = request.vectors
+    return after[1] + 1 if after else request.from_
+
+
+def _fingerprint(search: SearchState) -> bytes:
+    request = search.request
+    parts = request.query, request.query_string, request.filters, request.options, request.params, search.timeout
+    return sha256(search.caller.id + encode(parts)).digest()
+
+
+def _results(search: SearchState, ordering: MergedList | FusedList, pages: Sequence[Page], top: float | None) -> Results:
+    total = summarize.count(search, ordering)
+    aggregations = summarize.aggregate(search, isinstance(ordering, MergedList))
+    suggestions = summarize.suggest(search)
+    return Results(
+        hits=[page.hit for page in pages],
+        total=total.value,
+        errors=search.all_errors(),
+        method=str(search.method),
+        weights={name: weight for name, weight in search.weights.items() if name not in search.skipped},
+        cut=ordering.cut,
+        is_total_exact=total.is_exact,
+        max_score=top,
+        by_text=search.by_text,
+        aggregations=aggregations,
+        suggest=suggestions,
+        selection=search.selection,
+        extras={name: own for result in search.rounds[-1].values() for name, own in result.extras.items()},
+        seconds=search.seconds,
+    )

@@ -1,68 +1,51 @@
-"""`Reranker`: ask every engine, decide which results are the same, fuse the ranks, fetch the page."""
+"""`Reranker`: the front of the pipeline."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from threading import Event
 from time import monotonic
 from typing import Any, Self
 
-from reranker.cluster.connection import CONNECTIONS, Client, Cluster
+import msgspec
+
+from reranker.cluster.clients import CONNECTIONS, Client
+from reranker.cluster.connection import Cluster
 from reranker.cluster.threads import Workers
-from reranker.config import Config, load_config
-from reranker.engines import recorded, templates
-from reranker.engines.catalog import LONGEST_SURVEY, Catalog
-from reranker.engines.live import WINDOW
-from reranker.engines.query import FetchOptions, Json, SearchQuery
-from reranker.engines.resolution import Engine, once_each, select
-from reranker.errors import ClusterError, InputError, SearchError, some
+from reranker.config import Config, RerankConfig, load_config
+from reranker.dsl.grammar import Json
+from reranker.engines.catalog import LONGEST_DISCOVERY, Catalog
+from reranker.engines.engine import Engine
+from reranker.engines.request import SearchRequest
+from reranker.engines.resolution import Resolved, names_own_engines
+from reranker.errors import InputError, MissingFieldError, SearchError, some, unknown
 from reranker.formats.text import PathLike
-from reranker.fusion.lists import check_weights, merge
-from reranker.fusion.methods import METHODS
-from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import Identity
 from reranker.prefetch import prefetch_map
-from reranker.search.breaker import CircuitBreaker
-from reranker.search.pipeline import EngineSet, Inquiry
+from reranker.search import listing
+from reranker.search.embed import vectors_of
+from reranker.search.pipeline import RUN_DEPTH, Pipeline
+from reranker.search.rerank import ScoringFunction, SecondStage
+from reranker.search.results import Results, TopicResults
 
-SEARCH_DEPTH, RUN_DEPTH = 100, 1000
 _RESULTS_PER_BATCH = 20_000
-
-
-@dataclass
-class Results:
-    hits: list[Hit]
-    total: int  # the length of the fused list
-    failures: dict[str, str]  # why each engine that failed, wholly or partly, did
-    method: str
-    weights: dict[str, float]  # of every engine that was asked
-    cut: list[str]  # engines that had more results than the depth
-    max_score: float | None = None
-    by_text: bool = False  # no engine had recorded the query, so results were ranked by their titles and snippets
-    aggregations: Json | None = None
-    seconds: dict[str, float] = field(default_factory=dict)  # until each engine's answer
-
-
-@dataclass
-class TopicResults:
-    id: str
-    text: str
-    ranking: Ranking
-    failures: dict[str, str]
-    cut: list[str]
-    is_unknown: bool  # all engines are recorded, and none has this query
+_OPTIONS = {own.name for own in fields(SearchRequest) if own.init}
 
 
 class Reranker:
-    """Searches many indices as one. It is safe to share between threads.
+    """Searches many indices as one. It is safe to share between threads, and to use after a fork.
 
     Args:
         client: an `opensearchpy.OpenSearch`, or a URL.
         indices: names and patterns, such as "docs,forum-*,logs=logs-*".
         key: the field by which results are the same, or `_id`. By default "url", or what an index of ours stores.
-        method: such as "rrf" (the default) or "rrf(k=20)".
-        depth: how many results each engine gives: by default 100 in `search` and 1,000 in `run`.
+        method: such as "auto" (the default) or "rrf(k=20)".
+        depth: how many pages of each engine are fused: by default 100 in `search` and 1,000 in `run`.
         timeout: seconds for a whole search; by default 3.
+        weights: each engine's weight, by name; by default 1.
+        rerank: the second stage: a model's name or folder, or a function from a query and texts to their scores.
+        identity: the rules for when two results are the same.
+        config: settings that the other arguments override.
     """
 
     def __init__(
@@ -75,12 +58,15 @@ class Reranker:
         timeout: float | None = None,
         weights: Mapping[str, float] | None = None,
         *,
+        rerank: str | ScoringFunction | None = None,
         identity: Identity | None = None,
         config: Config | None = None,
     ) -> None:
         config = config or Config()
+        names = indices if isinstance(indices, str | None) else ",".join(indices)
+        only = names if names and names_own_engines(config, names) else None
         self.config = config = config.overridden(
-            indices=indices if isinstance(indices, str | None) else ",".join(indices),
+            indices=None if only else names,
             key=key,
             method=method,
             depth=depth,
@@ -89,13 +75,17 @@ class Reranker:
         )
         sources = {"default": config.cluster_at(client) if isinstance(client, str | None) else client}
         self.clusters = {name: Cluster(source) for name, source in (config.clusters | sources).items() if source}
-        self._identity = identity or config.identity.build()
-        own_templates = (engine.template for engine in config.engines.values() if engine.template)
-        self._params = {"relevant"}.union(*map(templates.placeholders, own_templates)) - {"query", "filter"}
-        self._pool = Workers(2 * CONNECTIONS)
-        self.catalog = Catalog(config, self.clusters, self._pool)
-        self._rests = CircuitBreaker()
-        self._readable: frozenset[str] | None = None
+        workers = Workers(2 * CONNECTIONS)
+        self.pipeline = Pipeline(
+            config,
+            self.clusters,
+            Catalog(config, self.clusters, workers, only),
+            workers,
+            identity or config.identity.build(),
+            _second_stage(config.rerank, rerank),
+        )
+        self.pipeline.embedders.load(engine.vector for engine in config.engines.values())
+        self._async_workers = Workers(CONNECTIONS)
         self._has_started = False
 
     @classmethod
@@ -103,147 +93,77 @@ class Reranker:
         """Reads a `reranker.toml`. Arguments of the constructor override it."""
         return cls(client, config=load_config(path), **options)
 
-    def engines(self, timeout: float = 2 * LONGEST_SURVEY) -> list[Engine]:
+    def search(self, query: str | Json, size: int = 10, from_: int = 0, **options: Any) -> Results:
+        """One page of results.
+
+        An engine that fails is named in `failures`. If all do, this raises SearchError.
+
+        Args:
+            query: plain text, which is never read as syntax, or a query DSL dict.
+            size: how many hits to return.
+            from_: how many to skip first.
+            options: any others of `SearchRequest`, such as `filter`, `sort`, `aggs`, `method` or `timeout`.
+        """
+        return self._search(_request(query, size, from_, options), monotonic())
+
+    async def asearch(self, query: str | Json, size: int = 10, from_: int = 0, **options: Any) -> Results:
+        """`search`, for asyncio. If the task is cancelled, no more requests are sent for it."""
+        request, started, cancelled = _request(query, size, from_, options), monotonic(), Event()
+        try:
+            return await self._async_workers.run(lambda: self._search(request, started, cancelled))
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+    def run(
+        self,
+        topics: Mapping[str, str],
+        *,
+        params: Mapping[str, Json] | None = None,
+        allow_failures: bool = False,
+        **options: Any,
+    ) -> Iterator[TopicResults]:
+        """The whole fused list for each topic, up to the depth and without documents.
+
+        Args:
+            topics: each topic's text by its id.
+            params: a topic's params by its id.
+            allow_failures: go on when an engine fails.
+            options: those of `search` that choose and order results, such as `indices`, `method` or `rerank`.
+        """
+        expected = sum(10 if engine.scale is None else self.config.depth or RUN_DEPTH for engine in self.engines())
+        step = min(max(_RESULTS_PER_BATCH // max(expected, 1), 1), 100)
+        items = list(topics.items())
+        shared = {"timeout": min(self.config.timeout * max(step, 10), 86_400), "track_total_hits": False} | options
+
+        def read(batch: list[tuple[str, str]]) -> list[Any]:
+            requests = [_request(text, 1, 0, shared | {"params": (params or {}).get(id_)}) for id_, text in batch]
+            searches = [self.pipeline.begin(request, self.pipeline.operator, monotonic()) for request in requests]
+            self.pipeline.run(searches)
+            return list(zip((id_ for id_, _ in batch), searches, strict=True))
+
+        batches = (items[start : start + step] for start in range(0, len(items), step))
+        for id_, search in (pair for pairs in prefetch_map(read, batches, lead=2, threads=2) for pair in pairs):
+            topic = self.pipeline.ranking(search, id_)
+            if topic.failures and not allow_failures:
+                why = f"{some(topic.failures)} failed on topic {id_} ({next(iter(topic.failures.values()))})"
+                raise SearchError(f"{why}: fix that, or pass `allow_failures`", search.all_errors(), 503)
+            yield topic
+
+    def engines(self, timeout: float = 2 * LONGEST_DISCOVERY) -> list[Engine]:
         """The engines that there are now. Until a first call succeeds, mistakes in naming them are errors."""
-        engines, mistakes = self.catalog.current(timeout)
-        if not self._has_started:
-            weights = self.config.all_weights()
-            wrong = [InputError(e.problem) for e in engines if e.is_mistake and weights.get(e.name, 1)]
-            if mistakes or wrong:
-                raise (mistakes + wrong)[0]
-            self._has_started = any(not engine.problem for engine in engines)
-        return engines if self._readable is None else [engine for engine in engines if engine.name in self._readable]
+        resolved = self.pipeline.catalog.current(timeout)
+        self._start(resolved)
+        return resolved.engines
 
     def describe(self) -> list[Json]:
         """A row for each engine, with its problem if it has one."""
-        engines, mistakes = self.catalog.current(2 * LONGEST_SURVEY)
-        if mistakes or (self.catalog.errors and len(self.clusters) == 1):
-            raise [*self.catalog.errors.values(), *mistakes][0]
-        sizes = self._everyone(engines).count(monotonic() + LONGEST_SURVEY)
-        return [
-            {
-                "engine": engine.name,
-                "index": engine.target,
-                "kind": engine.kind + (f", {engine.model.partition('(')[0]}" if engine.model else ""),
-                "size": None if isinstance(size := sizes[engine.name], ClusterError) else size,
-                "key": None if engine.settings.key is False else engine.key.path,
-                "problem": engine.problem or (str(size) if isinstance(size, ClusterError) else None),
-            }
-            for engine in engines
-        ]
-
-    def search(
-        self,
-        query: str | Json,
-        size: int = 10,
-        from_: int = 0,
-        *,
-        indices: str | None = None,
-        method: str | None = None,
-        weights: Mapping[str, float] | None = None,
-        depth: int | None = None,
-        timeout: float | None = None,
-        filter: Json | list[Json] | None = None,
-        post_filter: Json | None = None,
-        params: Json | None = None,
-        source: Any = True,
-        highlight: Json | None = None,
-        aggs: Json | None = None,
-        typed_keys: bool = False,
-        started: float | None = None,
-    ) -> Results:
-        """One page of the fused list. `indices` chooses among this Reranker's engines.
-
-        `started` is a `time.monotonic()` from which the timeout counts, for a caller who has used some of it.
-        An engine that fails is named in `failures`. If all do, this raises SearchError.
-        """
-        started = started or monotonic()
-        if not all(isinstance(number, int) and number >= 0 for number in (size, from_)) or size > WINDOW:
-            raise InputError(f"size must be a whole number from 0 to {WINDOW:,}, and from 0 or more")
-        timeout = self.config.timeout if timeout is None else Config().overridden(timeout=timeout).timeout
-        formula = METHODS.parse(self.config.method if method is None else method)
-        question, showing = self._question(query, filter, post_filter, params), FetchOptions(source, highlight)
-        panel = self._panel(timeout, indices, weights, depth, SEARCH_DEPTH)
-        inquiry = Inquiry(panel, question, showing, aggs)
-        inquiry.ask(started, timeout, self._rests)
-        while True:  # an engine that fails in the fetch loses its votes, which changes the page
-            ranking = Ranking(merge(inquiry.lists(), self._identity, panel.weights, self.config.repeats), formula)
-            hits = ranking[from_ : from_ + size]
-            if inquiry.fetch(hits, started + timeout):
-                break
-        aggregations = inquiry.aggregate(started + timeout, typed_keys)
-        return Results(
-            hits,
-            len(ranking),
-            inquiry.failures(),
-            str(formula),
-            panel.weights,
-            inquiry.cut(),
-            float(ranking.scores(1)[0]) if len(ranking) else None,
-            inquiry.by_text,
-            aggregations,
-            inquiry.seconds,
-        )
-
-    def run(
-        self, topics: Mapping[str, str], *, params: Mapping[str, Json] | None = None, allow_failures: bool = False
-    ) -> Iterator[TopicResults]:
-        """The whole fused list for each topic, without documents. `params` gives a topic's params by its id."""
-        panel = self._panel(2 * LONGEST_SURVEY, None, None, None, RUN_DEPTH)
-        formula, items = METHODS.parse(self.config.method), list(topics.items())
-        expected = sum(10 if e.kind == "recorded" else panel.depths[e.name] for e in panel.engines)
-        step = min(max(_RESULTS_PER_BATCH // expected, 1), 100)
-
-        def ask(batch: list[tuple[str, str]]) -> list[Inquiry]:
-            questions = (self._question(text, None, None, (params or {}).get(id_)) for id_, text in batch)
-            inquiries = [Inquiry(panel, question) for question in questions]
-            panel.ask_all(inquiries, monotonic() + self.config.timeout * max(len(batch), 10))
-            return inquiries
-
-        batches = [items[start : start + step] for start in range(0, len(items), step)]
-        for batch, inquiries in zip(batches, prefetch_map(ask, batches, lead=2, threads=2), strict=True):
-            for (id_, text), inquiry in zip(batch, inquiries, strict=True):
-                table = merge(inquiry.lists(), self._identity, panel.weights, self.config.repeats)
-                if (failures := inquiry.failures()) and not allow_failures:
-                    why = f"{some(failures)} failed on topic {id_} ({next(iter(failures.values()))})"
-                    raise SearchError(f"{why}: mend that, or pass --allow-failures", failures, 503)
-                yield TopicResults(id_, text, Ranking(table, formula), failures, inquiry.cut(), inquiry.is_unknown())
+        return listing.describe(self.pipeline)
 
     def recorded_queries(self, prefix: str | None = None, most: int = 10**9) -> list[str]:
-        """The queries that recorded engines hold: all, or those with the words typed so far."""
-        timeout = self.config.timeout if prefix is not None else 600
-        panel = self._panel(timeout, None, None, None, SEARCH_DEPTH)
-        groups: dict[str, list[Engine]] = {}
-        for engine in panel.engines:
-            if engine.kind == "recorded" and not engine.problem:
-                groups.setdefault(engine.settings.cluster, []).append(engine)
-        found = (
-            panel.run_one(own[0], recorded.queries(own, prefix, most), monotonic() + timeout) for own in groups.values()
-        )
-        return sorted({query for queries in found for query in queries}, key=str.casefold)[:most]
-
-    def for_caller(self, authorization: str, readable: frozenset[str] | None = None) -> Self:
-        """A view that sends a caller's credentials to the clusters marked for it, and has only the given engines."""
-        view = copy(self)
-        view.clusters = {name: cluster.for_caller(authorization) for name, cluster in self.clusters.items()}
-        view._readable = readable
-        return view
-
-    def refusals(self, names: Collection[str]) -> dict[str, int | None]:
-        """For each of these engines, the HTTP status with which its cluster refuses to search it, or None."""
-        engines = [engine for engine in self.engines(self.config.timeout) if engine.name in names]
-        return self._everyone(engines).probe(monotonic() + self.config.timeout / 3)
-
-    def is_able(self) -> bool:
-        """Whether some engine was sound when its cluster was last asked, a few seconds ago at most."""
-        engines, _ = self.catalog.current(self.config.timeout)
-        return any(not engine.problem and engine.settings.cluster not in self.catalog.errors for engine in engines)
-
-    def cluster_version(self) -> Json:
-        with suppress(ClusterError, KeyError):  # it takes a permission that searching does not
-            cluster = self.clusters.get("default") or next(iter(self.clusters.values()))
-            return dict(cluster.json("GET", "/", None, self.config.timeout)["version"])
-        return {"distribution": "opensearch", "number": "2.19.0"}
+        """The queries that recorded engines hold: all, or those with the words of `prefix`."""
+        self.engines()
+        return listing.queries(self.pipeline, self.pipeline.operator, prefix, most)
 
     def close(self) -> None:
         for cluster in self.clusters.values():
@@ -255,34 +175,41 @@ class Reranker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _question(self, query: Any, filter: Any, post_filter: Json | None, params: Json | None) -> SearchQuery:
-        for name, value in (params or {}).items():
-            if name not in self._params:
-                raise InputError(f"no engine's template takes the param {name!r}: remove it, or check its name")
-            if not templates.is_value(value):
-                raise InputError(f"the param {name!r} holds an object: send text, numbers, or lists of them")
-        filters = filter if isinstance(filter, list) else [filter] if filter else []
-        return SearchQuery(query, filters, post_filter, params or {})
+    def _search(self, request: SearchRequest, started: float, cancelled: Event | None = None) -> Results:
+        if not self._has_started:
+            resolved = self.pipeline.catalog.current(request.timeout or self.config.timeout)
+            loading = monotonic()
+            self._start(resolved)
+            started += monotonic() - loading
+        return self.pipeline.search(self.pipeline.begin(request, self.pipeline.operator, started, cancelled))
 
-    def _everyone(self, engines: list[Engine]) -> EngineSet:
-        return EngineSet(self._pool, self.clusters, engines, {}, {}, ())
+    def _start(self, resolved: Resolved) -> None:
+        """Raises the first mistake, and loads the engines' models.
 
-    def _panel(
-        self, timeout: float, indices: str | None, weights: Mapping[str, float] | None, depth: int | None, default: int
-    ) -> EngineSet:
-        """The engines that take part, with their weights and depths."""
-        engines = self.engines(timeout)
-        if weights:
-            check_weights(weights, (engine.name for engine in engines))
-        chosen = self.config.all_weights() | dict(weights or {})
-        named = select(engines, indices) if indices else engines
-        voting = once_each(engine for engine in named if chosen.get(engine.name, 1))
-        if not voting:
-            raise InputError("there is no engine with a weight above 0: check the indices and weights")
-        depths = {
-            e.name: (e.settings.depth or self.config.depth or default) if depth is None else depth for e in voting
-        }
-        if not all(isinstance(own, int) and 1 <= own <= WINDOW for own in set(depths.values())):
-            raise InputError(f"depth must be a whole number from 1 to {WINDOW:,}")
-        shares = {engine.name: float(chosen.get(engine.name, 1)) for engine in voting}
-        return EngineSet(self._pool, self.clusters, voting, shares, depths, self._identity.content)
+        An index that a wildcard happens to match may lack a field: that costs only its own engine.
+        """
+        if self._has_started:
+            return
+        weights, is_any_usable = self.config.all_weights(), any(not engine.problem for engine in resolved.engines)
+        for mistake in resolved.mistakes:
+            raise mistake
+        for engine in (engine for engine in resolved.engines if weights.get(engine.name, 1)):
+            is_tolerated = is_any_usable and not engine.is_named and not engine.has_own_settings
+            if isinstance(engine.problem, InputError) and not (is_tolerated and type(engine.problem) is MissingFieldError):
+                raise InputError(str(engine.problem))
+        self.pipeline.embedders.load(vectors_of(resolved.engines))
+        self._has_started = is_any_usable
+
+
+def _request(query: Any, size: int, from_: int, options: Mapping[str, Any]) -> SearchRequest:
+    for name in options.keys() - _OPTIONS:
+        raise unknown("option of a search", name, sorted(_OPTIONS))
+    return SearchRequest(query, size, from_, **options)
+
+
+def _second_stage(settings: RerankConfig | None, given: str | ScoringFunction | None) -> SecondStage | None:
+    if callable(given):
+        return SecondStage(settings or RerankConfig(), given)
+    if given:
+        settings = msgspec.structs.replace(settings or RerankConfig(), model=str(given), url=None, api_key=None)
+    return SecondStage(settings) if settings else None

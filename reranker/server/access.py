@@ -4,17 +4,30 @@ import hmac
 import ipaddress
 from base64 import b64decode
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from threading import Lock
 from time import monotonic
+from typing import Any, NamedTuple
 
+from reranker.cluster.executor import MultiSearchExecutor
+from reranker.cluster.messages import Search, just
+from reranker.engines.engine import Engine
 from reranker.errors import ClusterError
-from reranker.search.reranker import Reranker
+from reranker.search.pipeline import Pipeline
+from reranker.search.state import UNAVAILABLE, Caller
 from reranker.server.replies import Refusal
 
 REMEMBERED_FOR = 10.0  # seconds for which a caller's rights are not asked again
 _MOST_CALLERS = 4096
+_NOTHING = {"size": 0, "query": {"match_none": {}}}
+
+
+class _Rights(NamedTuple):
+    asked_at: float
+    by_engine: dict[str, bool]  # an engine is absent if its cluster has not said
 
 
 def is_loopback(host: str) -> bool:
@@ -26,10 +39,10 @@ def is_loopback(host: str) -> bool:
 class Access:
     """Where clusters are marked with `forward_credentials`, they judge the caller, and a token only opens metrics."""
 
-    def __init__(self, reranker: Reranker, token: str | None) -> None:
-        self._reranker, self._token = reranker, token
-        self._forwarding = {name for name, cluster in reranker.clusters.items() if cluster.forwards}
-        self._known: OrderedDict[bytes, tuple[float, frozenset[str]]] = OrderedDict()
+    def __init__(self, pipeline: Pipeline, token: str | None) -> None:
+        self._pipeline, self._token = pipeline, token
+        self._forwarding = {name for name, cluster in pipeline.operator.clusters.items() if cluster.forwards}
+        self._known: OrderedDict[bytes, _Rights] = OrderedDict()
         self._lock = Lock()
 
     def check(self, authorization: str, for_operator: bool = False) -> None:
@@ -43,36 +56,61 @@ class Access:
         elif self._forwarding:
             raise Refusal(403, "metrics name every engine: start the wrapper with RERANKER_TOKEN, and send that")
 
-    def view(self, authorization: str) -> Reranker:
-        """The engines as this caller may have them."""
+    def caller(self, authorization: str) -> Caller:
+        operator = self._pipeline.operator
         if not self._forwarding:
-            return self._reranker
-        caller = sha256(authorization.encode()).digest()
-        asked_at, readable = self._known.get(caller, (-REMEMBERED_FOR, frozenset()))
-        if not readable or monotonic() - asked_at >= REMEMBERED_FOR:
-            readable = self._readable(authorization, readable)
-            with self._lock:
-                self._known[caller] = monotonic(), readable
-                self._known.move_to_end(caller)
-                if len(self._known) > _MOST_CALLERS:
-                    self._known.popitem(last=False)
-        return self._reranker.for_caller(authorization, readable)
+            return operator
+        clusters = {name: cluster.for_caller(authorization) for name, cluster in operator.clusters.items()}
+        caller = Caller(clusters, sha256(authorization.encode()).digest())
+        engines = self._pipeline.chooser.visible(operator, self._pipeline.config.timeout)
+        judged = [engine for engine in engines if engine.cluster in self._forwarding]
+        rights = self._rights(caller, judged)
+        readable = frozenset(own.name for own in engines if rights.get(own.name, own.cluster not in self._forwarding))
+        return replace(caller, readable=readable, is_unsure=any(engine.name not in rights for engine in judged))
 
-    def _readable(self, authorization: str, before: frozenset[str]) -> frozenset[str]:
-        view = self._reranker.for_caller(authorization)
-        engines = {engine.name: engine.settings.cluster in self._forwarding for engine in view.engines(1)}
-        statuses = view.refusals([name for name, is_judged in engines.items() if is_judged])
-        # Only a success shows a right. An engine that fails for another reason keeps the standing that it had.
-        shown = {
-            name for name, status in statuses.items() if status is None or (status not in (401, 403) and name in before)
-        }
-        if shown:
-            return frozenset(shown | {name for name, is_judged in engines.items() if not is_judged})
-        if 401 in statuses.values():
-            raise Refusal(401, "the cluster refused these credentials")
-        if 403 in statuses.values():
-            raise Refusal(403, "these credentials may read none of the engines")
-        raise ClusterError("the cluster cannot check these credentials now: try again", 503)
+    def _rights(self, caller: Caller, engines: Sequence[Engine]) -> dict[str, bool]:
+        known = self._known.get(caller.id, _Rights(-REMEMBERED_FOR, {}))
+        is_fresh = monotonic() - known.asked_at < REMEMBERED_FOR
+        unsure = [engine for engine in engines if not is_fresh or engine.name not in known.by_engine]
+        if not unsure and known.by_engine:
+            return known.by_engine
+        outcomes = self._probe(caller, unsure)
+        verdicts = {name: _verdict(outcome) for name, outcome in outcomes.items()}
+        # An engine whose cluster does not say keeps the standing that it had.
+        rights = known.by_engine | {name: verdict for name, verdict in verdicts.items() if verdict is not None}
+        if not any(rights.values()):
+            self._known.pop(caller.id, None)
+            raise _refusal([getattr(outcome, "status", 0) for outcome in outcomes.values()], verdicts)
+        with self._lock:
+            self._known[caller.id] = _Rights(known.asked_at if is_fresh else monotonic(), rights)
+            self._known.move_to_end(caller.id)
+            if len(self._known) > _MOST_CALLERS:
+                self._known.popitem(last=False)
+        return rights
+
+    def _probe(self, caller: Caller, engines: Sequence[Engine]) -> dict[str, Any]:
+        timeout = self._pipeline.config.timeout
+        tasks = {own.name: (caller.clusters[own.cluster], just(Search(own.target, _NOTHING))) for own in engines}
+        patience = 0.1 * timeout if len(engines) <= 32 else 0.3 * timeout
+        executor = MultiSearchExecutor[str, Any](self._pipeline.workers, tasks, patience=patience)
+        return executor.run(monotonic() + 0.6 * timeout)
+
+
+def _verdict(outcome: Any) -> bool | None:
+    """Whether a caller may read an engine, by their empty search of it. None if that does not show."""
+    if not isinstance(outcome, ClusterError):
+        return bool(outcome.shards.get("total"))  # a cluster can be set to answer a forbidden search with no shards
+    if outcome.status in (401, 403):
+        return False
+    return True if outcome.type in UNAVAILABLE else None  # rights are checked before an index is opened
+
+
+def _refusal(statuses: list[int], verdicts: dict[str, bool | None]) -> Refusal:
+    if 401 in statuses:
+        return Refusal(401, "the cluster refused these credentials")
+    if verdicts and None not in verdicts.values():
+        return Refusal(403, "these credentials may read none of the engines")
+    return Refusal(503, "the cluster cannot check these credentials now: try again")
 
 
 def _presented(authorization: str) -> bytes:

@@ -1,47 +1,46 @@
-"""The ASGI app: routes, limits and the log."""
+"""The ASGI app, and which endpoint answers each path."""
 
-import asyncio
-import logging
-import zlib
-from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
-from itertools import product
-from time import monotonic
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from functools import partial
 
-import msgspec
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from reranker.engines.query import Json
-from reranker.engines.resolution import matching
-from reranker.errors import InputError, RerankerError, SearchError
-from reranker.fusion.methods import METHODS
+from reranker.errors import InputError, RerankerError
 from reranker.search.reranker import Reranker
-from reranker.server.access import Access, is_loopback
-from reranker.server.guard import check_dsl
-from reranker.server.metrics import Metrics
-from reranker.server.protocol import parse_json, parse_msearch, parse_search
-from reranker.server.replies import Refusal, error_reply, search_reply
+from reranker.server import documents, metadata, page, searches
+from reranker.server.calls import Endpoint
+from reranker.server.exchange import Exchange
+from reranker.server.replies import Refusal
+from reranker.server.wrapper import Handler, Wrapper
 
-T = TypeVar("T")
-Handler = Callable[[Request], Awaitable[Response]]
-
-LARGEST_BODY = 4 << 20  # bytes, packed and unpacked
 MOST_IN_FLIGHT = 64
-_LANES = 8  # searches of one _msearch that run at once
-_PAGES = {"ui": ("ui.html", "text/html"), "ui.js": ("ui.js", "text/javascript"), "ui.css": ("ui.css", "text/css")}
-_HEADERS = {
-    "x-elastic-product": "Elasticsearch",  # Elastic's clients talk to no server without it
-    "x-content-type-options": "nosniff",
-    "content-security-policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
-    "referrer-policy": "no-referrer",
-}
-log = logging.getLogger("reranker.requests")
+_READ, _SEND = "GET", "GET POST"
+# Each route's name in the metrics, its methods, its paths and its endpoint. `?` stands for an optional `/{indices}`.
+_ENDPOINTS: list[tuple[str, str, str, Endpoint]] = [
+    ("search", _SEND, "?/_search", searches.search),
+    ("count", _SEND, "?/_count", searches.count),
+    ("search", _SEND, "?/_search/template", searches.search_template),
+    ("scroll", _SEND, "/_search/scroll /_search/scroll/{id}", searches.scroll),
+    ("scroll", "DELETE", "/_search/scroll /_search/scroll/{id}", searches.clear_scroll),
+    ("pit", "POST", "/{indices}/_search/point_in_time /{indices}/_pit", searches.open_pit),
+    ("pit", "DELETE", "/_search/point_in_time /_search/point_in_time/_all /_pit", searches.close_pit),
+    ("document", _READ, "/{indices}/_doc/{id:path}", documents.document),
+    ("document", _READ, "/{indices}/_source/{id:path}", documents.source),
+    ("document", _SEND, "?/_mget", documents.documents),
+    ("info", _READ, "/", metadata.info),
+    ("info", _READ, "/_cluster/health /_cluster/health/{indices}", metadata.cluster_health),
+    ("metadata", _READ, "?/_mapping ?/_mappings", metadata.mapping),
+    ("metadata", _READ, "?/_mapping/field/{fields}", metadata.field_mapping),
+    ("metadata", _SEND, "?/_field_caps", metadata.field_caps),
+    ("metadata", _READ, "?/_settings ?/_settings/{name}", metadata.settings),
+    ("metadata", _READ, "?/_alias ?/_aliases ?/_alias/{name}", metadata.aliases),
+    ("methods", _READ, "/_fusion/methods", page.methods),
+    ("suggest", _READ, "/_fusion/suggest", page.suggest),
+]
+_MULTI = [("?/_msearch", searches.search), ("?/_msearch/template", searches.search_template)]
+_WRITES = {"_doc", "_create", "_update", "_bulk", "_update_by_query", "_delete_by_query", "_reindex", "_refresh"}
 
 
 def create_app(
@@ -50,182 +49,84 @@ def create_app(
     """The wrapper, to serve or to mount in another app.
 
     Args:
+        reranker: the engines to serve.
         token: what callers must send, as a bearer token or a password.
-        max_searches: past this many under way, the answer is 429.
+        max_searches: past this many running or waiting, the answer is 429.
         local_only: refuse requests addressed to a host other than loopback, as a web page's would be.
     """
-    wrapper = _Wrapper(reranker, token, max_searches, local_only)
-    both, searches = ["GET", "POST"], {"search": wrapper.search, "msearch": wrapper.msearch}
-    routes = [
-        Route("/", wrapper.route("info", wrapper.info)),
-        *(
-            Route(f"{start}/_{name}{end}", wrapper.route(name, handler), methods=both)
-            for (name, handler), start, end in product(searches.items(), ("", "/{indices}"), ("", "/"))
-        ),
-        *(Route(path, wrapper.route("health", wrapper.health)) for path in ("/_health", "/health")),
-        *(Route(path, wrapper.route("metrics", wrapper.metrics)) for path in ("/_metrics", "/metrics")),
-        Route("/_fusion/methods", wrapper.route("methods", wrapper.methods)),
-        Route("/_fusion/suggest", wrapper.route("suggest", wrapper.suggest)),
-        *(Route(f"/{name}", wrapper.route("ui", wrapper.page)) for name in _PAGES),
-        Route("/{rest:path}", wrapper.route("other", wrapper.other), methods=[*both, "PUT", "DELETE", "PATCH"]),
+    wrapper = Wrapper(reranker, token, max_searches, local_only)
+    table: list[tuple[str, str, str, Handler]] = [
+        *((name, methods, paths, partial(wrapper.one, endpoint)) for name, methods, paths, endpoint in _ENDPOINTS),
+        *(("msearch", _SEND, paths, partial(wrapper.many, endpoint)) for paths, endpoint in _MULTI),
+        ("health", _READ, "/_health /health", partial(_health, wrapper)),
+        ("metrics", _READ, "/_metrics /metrics", partial(_metrics, wrapper)),
+        *(("ui", _READ, f"/{path}", partial(_file, *file)) for path, file in page.FILES.items()),
+        ("metadata", _READ, "/{indices}", partial(_index, wrapper)),
+        ("other", "GET POST PUT DELETE PATCH", "/{rest:path}", _other),
     ]
-    return Starlette(routes=routes)
+    routes = [
+        Route(path, _Route(wrapper, name, handler), methods=methods.split())
+        for name, methods, paths, handler in table
+        for path in _paths(paths)
+    ]
+    app = Starlette(routes=routes)
+    app.state.wrapper = wrapper
+    return app
 
 
-class _Wrapper:
-    def __init__(self, reranker: Reranker, token: str | None, max_searches: int, local_only: bool) -> None:
-        self._reranker, self._access, self._local_only = reranker, Access(reranker, token), local_only
-        self._pool, self._most, self._in_flight = ThreadPoolExecutor(max_searches, "search"), max_searches, 0
-        self._metrics = Metrics()
-        self._metrics.in_flight.set_function(lambda: self._in_flight)
+class _Route:
+    def __init__(self, wrapper: Wrapper, name: str, handler: Handler) -> None:
+        self._respond = partial(wrapper.respond, name, handler)
 
-    def route(self, name: str, handler: Handler) -> Handler:
-        async def respond(request: Request) -> Response:
-            started = monotonic()
-            try:
-                if self._local_only and not is_loopback(_host(request)):  # DNS rebinding
-                    raise Refusal(
-                        403, "this wrapper answers for localhost only: set RERANKER_TOKEN, or --allow-anonymous"
-                    )
-                if name != "health":
-                    self._access.check(_credentials(request), for_operator=name == "metrics")
-                response = await handler(request)
-            except RerankerError as error:
-                reply = error_reply(error)
-                response = _json(request, reply, reply["status"])
-            except ClientDisconnect:
-                response = Response(status_code=499)
-            response.headers.update(_HEADERS)
-            if response.status_code == 401:
-                response.headers["www-authenticate"] = 'Basic realm="reranker"'
-            seconds = monotonic() - started
-            self._metrics.requests.labels(name, response.status_code).observe(seconds)
-            # Without the query string, which holds what people search for.
-            log.info(
-                "%s %a %d %.1f ms", request.method, request.scope["path"][:200], response.status_code, seconds * 1000
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._respond(Exchange(scope, receive, send))
+
+
+def _paths(patterns: str) -> Iterator[str]:
+    """Each also with a slash at its end, which some clients add."""
+    for pattern in patterns.split():
+        for path in dict.fromkeys([pattern.replace("?", ""), pattern.replace("?", "/{indices}")]):
+            yield path
+            if not path.endswith(("/", ":path}")):
+                yield f"{path}/"
+
+
+async def _health(wrapper: Wrapper, exchange: Exchange) -> None:
+    """Open to all, so it names nothing."""
+
+    def is_able() -> bool:
+        timeout = min(wrapper.reranker.config.timeout, 3)
+        responsive = wrapper.reranker.pipeline.catalog.responsive(timeout)
+        try:
+            return bool(responsive) and any(
+                not engine.problem and engine.cluster in responsive for engine in wrapper.reranker.engines(0)
             )
-            return response
+        except RerankerError:
+            return False
 
-        return respond
-
-    async def search(self, request: Request) -> Response:
-        body, indices = await _body(request), request.path_params.get("indices")
-        params, credentials = dict(request.query_params), _credentials(request)
-        return _json(request, await self._work(lambda: self._search(credentials, indices, params, parse_json(body))))
-
-    async def msearch(self, request: Request) -> Response:
-        started, lanes, credentials = monotonic(), asyncio.Semaphore(min(_LANES, self._most)), _credentials(request)
-        body = await _body(request)
-        await self._work(lambda: self._access.view(credentials))
-        searches = await self._work(lambda: parse_msearch(body))
-
-        async def one(header: Json, search: Json) -> Json:
-            indices = header.pop("index", None) or request.path_params.get("indices")
-            names = ",".join(map(str, indices)) if isinstance(indices, list) else indices and str(indices)
-            params = dict(request.query_params) | header
-            try:
-                async with lanes:
-                    return await self._work(lambda: self._search(credentials, names, params, search)) | {"status": 200}
-            except RerankerError as error:
-                return error_reply(error)
-
-        responses = await asyncio.gather(*(one(*search) for search in searches))
-        return _json(request, {"took": round((monotonic() - started) * 1000), "responses": responses})
-
-    async def info(self, request: Request) -> Response:
-        """Clients read the version to choose their dialect, so it is the cluster's own where that will say."""
-        version = await self._work(lambda: self._access.view(_credentials(request)).cluster_version())
-        about = {"name": "reranker", "cluster_name": "reranker", "cluster_uuid": "_na_", "version": version}
-        return _json(request, about | {"tagline": "You Know, for Search"})
-
-    async def health(self, request: Request) -> Response:
-        """Open to all, so it names nothing."""
-        is_able = await asyncio.to_thread(self._reranker.is_able)
-        return _json(request, {"status": "ok" if is_able else "unavailable"}, 200 if is_able else 503)
-
-    async def metrics(self, request: Request) -> Response:
-        return Response(self._metrics.text(), headers={"content-type": CONTENT_TYPE_LATEST})
-
-    async def methods(self, request: Request) -> Response:
-        return _json(request, {"default": self._reranker.config.method, "methods": list(METHODS.functions)})
-
-    async def suggest(self, request: Request) -> Response:
-        typed = request.query_params.get("q", "")[:200]
-        queries = await self._work(lambda: self._access.view(_credentials(request)).recorded_queries(typed, 10))
-        return _json(request, {"queries": queries})
-
-    async def page(self, request: Request) -> Response:
-        name, kind = _PAGES[request.scope["path"].rpartition("/")[2]]
-        return Response((files(__package__) / name).read_bytes(), media_type=kind)
-
-    async def other(self, request: Request) -> Response:
-        if "scroll" in (path := request.path_params["rest"]).split("/"):
-            raise InputError("[scroll] has no right answer under rank fusion: page with from and size")
-        raise InputError(f"no handler for [{request.method} /{path[:200]}]: the wrapper serves _search and _msearch")
-
-    async def _work(self, job: Callable[[], T]) -> T:
-        if self._in_flight >= self._most:
-            raise Refusal(429, f"{self._most} searches are under way, which is the limit: try again shortly")
-        self._in_flight += 1  # only the event loop's thread counts
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._pool, job)
-        finally:
-            self._in_flight -= 1
-
-    def _search(self, credentials: str, indices: str | None, params: Mapping[str, Any], body: Json) -> Json:
-        started = monotonic()
-        request = parse_search(params, body, self._reranker.config.timeout)
-        view = self._access.view(credentials)
-        engines = view.engines(request.arguments["timeout"])
-        if indices and request.ignore_unavailable:
-            indices = ",".join(part for part in indices.split(",") if matching(engines, part.strip())) or indices
-        dsl = [request.arguments[name] for name in ("query", "filter", "post_filter", "highlight", "aggs")]
-        check_dsl(dsl, has_filters=any(engine.is_filtered for engine in engines))
-        try:
-            results = view.search(**request.arguments, indices=indices, started=started)
-        except SearchError as error:
-            self._metrics.engines({}, error.failures)
-            raise
-        self._metrics.engines(results.seconds, results.failures)
-        if results.failures and not request.allow_partial:
-            raise SearchError("an engine failed, and [allow_partial_search_results] is false", results.failures, 503)
-        return search_reply(results, monotonic() - started, request)
+    is_ok = await wrapper.in_background(is_able)
+    await exchange.reply(exchange.encoded({"status": "ok" if is_ok else "unavailable"}), 200 if is_ok else 503)
 
 
-def _credentials(request: Request) -> str:
-    return request.headers.get("authorization", "")
+async def _metrics(wrapper: Wrapper, exchange: Exchange) -> None:
+    text, kind = wrapper.metrics.text()
+    await exchange.reply(text, kind=kind)
 
 
-def _host(request: Request) -> str:
-    host = request.headers.get("host", "")
-    return host.rpartition(":")[0] if ":" in host and not host.endswith("]") else host
+async def _file(name: str, kind: str, exchange: Exchange) -> None:
+    await exchange.reply(page.read_file(name), kind=f"{kind}; charset=utf-8")
 
 
-def _json(request: Request, value: Any, status: int = 200) -> Response:
-    body = msgspec.json.encode(value)
-    if b"pretty" in request.scope["query_string"] and request.query_params.get("pretty") not in (None, "false"):
-        body = msgspec.json.format(body) + b"\n"
-    return Response(body, status, media_type="application/json")
+async def _index(wrapper: Wrapper, exchange: Exchange) -> None:
+    indices = exchange.request.path_params["indices"]
+    if indices.startswith("_") and indices != "_all":
+        await _other(exchange)
+    await wrapper.one(metadata.exists if exchange.request.method == "HEAD" else metadata.index, exchange)
 
 
-async def _body(request: Request) -> bytes:
-    too_large = Refusal(413, f"the body is over {LARGEST_BODY >> 20} MB: send less")
-    encoding, data = request.headers.get("content-encoding", "identity").lower(), bytearray()
-    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
-        raise too_large
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > LARGEST_BODY:
-            raise too_large
-    if encoding == "identity" or not data:
-        return bytes(data)
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or deflate
-    try:
-        unpacked = unpacker.decompress(data, LARGEST_BODY + 1)
-    except zlib.error:
-        unpacked = b""
-    if len(unpacked) > LARGEST_BODY:
-        raise too_large
-    if not unpacker.eof or unpacker.unused_data:
-        raise InputError(f"the body is not one whole {encoding[:20]} stream: send it plain or as gzip")
-    return unpacked
+async def _other(exchange: Exchange) -> None:
+    method, path = exchange.request.method, exchange.request.scope["path"][:200]
+    if method in ("PUT", "DELETE", "PATCH") or _WRITES.intersection(path.split("/")):
+        message = f"[{method} {path}] is a write, and this wrapper only reads: send writes to the cluster itself"
+        raise Refusal(405, message, "illegal_argument_exception")
+    raise InputError(f"[{method} {path}] is not served by this wrapper: send it to the cluster itself")

@@ -1,4 +1,4 @@
-"""OpenSearch's search request, read into arguments for `Reranker.search`. What cannot be honoured is refused."""
+"""OpenSearch's search request, read into a `SearchRequest`. The DSL itself is left to the cluster."""
 
 import re
 from collections.abc import Mapping
@@ -9,64 +9,77 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from reranker.config import convert
-from reranker.engines.live import WINDOW
-from reranker.engines.query import Json
+from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.safety import unwrapped
+from reranker.engines.request import WINDOW, SearchRequest
 from reranker.errors import InputError
 from reranker.formats.text import decode_json
 
-LARGEST_PAGE = 1000
 MOST_SEARCHES = 100  # in one _msearch
-_NO_ANSWER = {
-    "sort", "scroll", "collapse", "search_after", "pit", "slice", "rescore", "min_score", "indices_boost", "suggest",
-    "terminate_after", "profile",
+# These say how to write the reply, or tune how a cluster does the work. They change no result.
+REPLY_PARAMS = {"pretty", "human", "error_trace", "filter_path", "format", "source", "source_content_type"}
+_HINTS = REPLY_PARAMS | {
+    "batched_reduce_size", "max_concurrent_shard_requests", "max_concurrent_searches", "pre_filter_shard_size",
+    "ccs_minimize_roundtrips", "ignore_throttled", "cancel_after_time_interval",
 }  # fmt: skip
-# Stock clients add these. They tune how a cluster does the work, and cannot change a fused list.
-_HINTS = {
-    "pretty", "human", "error_trace", "request_cache", "batched_reduce_size", "max_concurrent_shard_requests",
-    "max_concurrent_searches", "pre_filter_shard_size", "ccs_minimize_roundtrips", "ignore_throttled", "preference",
-    "allow_no_indices", "track_scores",
+_FOR_THE_CLUSTER = {
+    "routing", "preference", "search_type", "search_pipeline", "request_cache", "scroll", "phase_took",
+    "include_named_queries_score", "verbose_pipeline",
 }  # fmt: skip
-_ONLY = {"search_type": ("query_then_fetch",), "expand_wildcards": ("open",), "format": ("json",)}
-_FLAGS = ("typed_keys", "rest_total_hits_as_int", "ignore_unavailable", "allow_partial_search_results")
+_FLAGS = {
+    "typed_keys": False, "rest_total_hits_as_int": False, "ignore_unavailable": False, "allow_no_indices": True,
+    "allow_partial_search_results": True,
+}  # fmt: skip
+# URL parameters that stand for a part of the body.
+_SINGLE = {"size", "from", "timeout", "terminate_after", "min_score", "track_total_hits"}
+_SWITCHES = {"explain", "track_scores", "version", "seq_no_primary_term"}
+_LISTS = {"stored_fields", "docvalue_fields", "stats"}
+_QUERY_STRING = {
+    "df": "default_field", "default_operator": "default_operator", "analyzer": "analyzer", "lenient": "lenient",
+    "analyze_wildcard": "analyze_wildcard",
+}  # fmt: skip
 _UNITS = {"nanos": 1e-9, "micros": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class _Fusion(Struct, forbid_unknown_fields=True):
+    text: str | None = None
     method: str | None = None
     weights: Json | None = None
     depth: Annotated[int, Meta(ge=1, le=WINDOW)] | None = None
     filter: Json | list[Json] | None = None
     params: Json | None = None
+    rerank: bool | None = None
+    chunks: int = 0
 
 
-class _Ext(Struct, forbid_unknown_fields=True):
-    fusion: _Fusion = field(default_factory=_Fusion)
+class _Body(Struct):
+    """The parts that the wrapper acts on itself. The others pass through."""
 
-
-class _Body(Struct, forbid_unknown_fields=True):
     query: Json | None = None
-    size: Annotated[int, Meta(ge=0, le=LARGEST_PAGE)] = 10
+    size: Annotated[int, Meta(ge=-1)] = 10
     start: Annotated[int, Meta(ge=0)] = field(name="from", default=0)
-    source: Any = field(name="_source", default=True)
+    source: Any = field(name="_source", default=None)
     highlight: Json | None = None
     post_filter: Json | None = None
     aggs: Json | None = None
     aggregations: Json | None = None
+    sort: Any = None
+    search_after: list[Any] | None = None
+    min_score: float | None = None
     timeout: str | None = None
     explain: bool = False
-    track_total_hits: bool | int = True
-    track_scores: bool = True
-    ext: _Ext = field(default_factory=_Ext)
+    track_total_hits: bool | int | None = None
+    pit: Json | None = None
+    ext: Json = {}
 
 
-@dataclass(frozen=True)
-class SearchRequest:
-    arguments: Json
-    explain: bool = False
-    has_total: bool = True
+@dataclass(frozen=True, slots=True)
+class HttpSearch:
+    request: SearchRequest
+    pit: Json | None = None
     total_as_int: bool = False
-    ignore_unavailable: bool = False
     allow_partial: bool = True
+    allow_no_indices: bool = True
 
 
 def parse_json(data: bytes) -> Json:
@@ -76,86 +89,156 @@ def parse_json(data: bytes) -> Json:
         raise InputError(f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise InputError("the body must be a JSON object")
-    return body
+    checked: Json = unwrapped(body) if b"wrapper" in data or b"\\u" in data else body
+    return checked
 
 
-def parse_msearch(data: bytes) -> list[tuple[Json, Json]]:
+def parse_msearch(data: bytes) -> list[tuple[Json, bytes]]:
     """Each search's header and body. A header may be an empty line."""
     lines = data.rstrip().split(b"\n", 2 * MOST_SEARCHES + 1)
     if len(lines) % 2 and not lines[0].strip():
         del lines[0]
     if not lines or len(lines) % 2 or len(lines) > 2 * MOST_SEARCHES:
         raise InputError(f"_msearch takes from 1 to {MOST_SEARCHES} searches, each a header line and a body line")
-    return [(parse_json(header), parse_json(body)) for header, body in zip(lines[::2], lines[1::2], strict=True)]
+    return [(parse_json(header), body) for header, body in zip(lines[::2], lines[1::2], strict=True)]
 
 
-def parse_search(params: Mapping[str, Any], raw: Json, longest: float) -> SearchRequest:
+def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longest: float) -> HttpSearch:
     """`longest` is the server's own timeout, which a request can only shorten."""
-    params = {name: value for name, value in params.items() if name not in _HINTS}
-    for name, allowed in _ONLY.items():
-        if (value := params.pop(name, allowed[0])) not in (*allowed, list(allowed)):
-            raise InputError(f"[{name}={value}] is not supported: remove it")
-    flags = {name: _flag(name, params.pop(name)) for name in _FLAGS if name in params}
-    text, default_field, operator = (params.pop(name, None) for name in ("q", "df", "default_operator"))
-    raw = raw | _source_params(params)
-    for name in ("size", "from", "timeout", "explain", "track_total_hits"):
-        if name in params:
-            value = params.pop(name)
-            raw[name] = True if value == "" else value
-    for name in (*params, *raw):
-        if name in _NO_ANSWER and raw.get(name) is not False:
-            raise InputError(f"[{name}] has no right answer under rank fusion: remove it")
-        if name in params or name not in (*_Body.__struct_encode_fields__, *_NO_ANSWER):
-            raise InputError(f"[{name}] is not supported by the fusion wrapper: remove it")
-    fusion = convert(raw.pop("ext", {}), _Ext, "[ext]").fusion
+    params = {name: as_text(value) for name, value in given.items() if name not in _HINTS}
+    flags = {name: flag(name, params.pop(name)) if name in params else default for name, default in _FLAGS.items()}
+    url_params = {name: params.pop(name) for name in _FOR_THE_CLUSTER & params.keys()}
+    indices = _open_indices(indices, params.pop("expand_wildcards", "open"))
+    raw = raw | _body_params(params) if params else raw
     try:
-        body = msgspec.convert({n: v for n, v in raw.items() if n not in _NO_ANSWER}, _Body, strict=False)
+        body = msgspec.convert(raw, _Body, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the request is not valid: {error}") from None
-    if text is not None and body.query:
-        raise InputError("the request has both [q] and [query]: send one")
-    query: Any = text if text is not None else body.query or {"match_all": {}}
-    if default_field or operator:
-        if text is None:
-            raise InputError("[df] and [default_operator] apply to [q]: remove them")
-        options = ({"fields": [default_field]} if default_field else {}) | ({"operator": operator} if operator else {})
-        query = {"multi_match": {"query": text, "lenient": True, **options}}
-    arguments = msgspec.structs.asdict(fusion) | {
-        "query": query,
-        "size": body.size,
-        "from_": body.start,
-        "timeout": min(_seconds(body.timeout), longest),
-        "post_filter": body.post_filter,
-        "source": body.source,
-        "highlight": body.highlight,
-        "aggs": (body.aggs or {}) | (body.aggregations or {}),
-        "typed_keys": flags.get("typed_keys", False),
-    }
-    return SearchRequest(
-        arguments,
-        body.explain,
-        body.track_total_hits not in (False, -1),
-        flags.get("rest_total_hits_as_int", False),
-        flags.get("ignore_unavailable", False),
-        flags.get("allow_partial_search_results", True),
+    rest = {name: value for name, value in raw.items() if name not in _Body.__struct_encode_fields__}
+    other_ext = {name: value for name, value in body.ext.items() if name != "fusion"}
+    if other_ext:
+        rest["ext"] = other_ext
+    fusion = convert(body.ext["fusion"], _Fusion, "[ext.fusion]") if "fusion" in body.ext else _Fusion()
+    query, query_string = _query(params, body, rest, fusion.text)
+    for name in params:
+        raise InputError(f"the request has a parameter that is not known: [{name}]")
+    request = SearchRequest(
+        query,
+        10 if body.size == -1 else body.size,
+        body.start,
+        indices=indices,
+        method=fusion.method,
+        weights=fusion.weights,
+        depth=fusion.depth,
+        timeout=min(_seconds(body.timeout), longest),
+        filter=fusion.filter,
+        params=fusion.params,
+        source=_default_source(rest) if body.source is None else body.source,
+        post_filter=body.post_filter,
+        highlight=body.highlight,
+        aggs=(body.aggs or {}) | (body.aggregations or {}),
+        typed_keys=flags["typed_keys"],
+        sort=body.sort,
+        search_after=body.search_after,
+        min_score=body.min_score,
+        track_total_hits=_tracking(body.track_total_hits, flags["rest_total_hits_as_int"]),
+        ignore_unavailable=flags["ignore_unavailable"],
+        explain=body.explain,
+        chunks=fusion.chunks,
+        rerank=fusion.rerank,
+        body=rest,
+        url_params=url_params,
+        query_string=query_string,
+    )
+    return HttpSearch(
+        request,
+        body.pit,
+        flags["rest_total_hits_as_int"],
+        flags["allow_partial_search_results"],
+        flags["allow_no_indices"],
     )
 
 
-def _flag(name: str, value: Any) -> bool:
-    if str(value).lower() not in ("true", "false", ""):
+def flag(name: str, value: str) -> bool:
+    if value.lower() not in ("true", "false", ""):
         raise InputError(f"[{name}] must be true or false")
-    return str(value).lower() != "false"
+    return value.lower() != "false"
 
 
-def _source_params(params: Json) -> Json:
-    names = ("_source", "_source_includes", "_source_excludes")
-    given = (params.pop(name, "") for name in names)
-    source, includes, excludes = (",".join(map(str, own)) if isinstance(own, list) else str(own) for own in given)
+def as_text(value: Any) -> str:
+    """A value of an `_msearch` header, as it would stand in a URL."""
+    if isinstance(value, list):
+        return ",".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def take_source_params(params: dict[str, str]) -> Json:
+    source, includes, excludes = (params.pop(f"_source{end}", "") for end in ("", "_includes", "_excludes"))
     if source.lower() == "false" or (source.lower() == "true" and not (includes or excludes)):
         return {"_source": source.lower() == "true"}
-    includes = includes or ("" if source.lower() == "true" else source)
-    lists = {"includes": includes, "excludes": excludes}
-    return {"_source": {name: text.split(",") for name, text in lists.items() if text}} if includes or excludes else {}
+    if source.lower() != "true":
+        includes = includes or source
+    lists = {name: text.split(",") for name, text in (("includes", includes), ("excludes", excludes)) if text}
+    return {"_source": lists} if lists else {}
+
+
+def _body_params(params: dict[str, str]) -> Json:
+    """Takes out the parameters that stand for parts of the body, and returns those parts."""
+    body = take_source_params(params)
+    body |= {name: params.pop(name) or True for name in _SINGLE & params.keys()}
+    body |= {name: flag(name, params.pop(name)) for name in _SWITCHES & params.keys()}
+    body |= {name: params.pop(name).split(",") for name in _LISTS & params.keys()}
+    if "sort" in params:
+        pairs = (part.rpartition(":") for part in params.pop("sort").split(","))
+        body["sort"] = [{name: order} if name else order for name, _, order in pairs]
+    if "suggest_field" in params:
+        options = {name: params.pop(f"suggest_{name}", None) for name in ("field", "size")}
+        options["suggest_mode"] = params.pop("suggest_mode", None)
+        text = params.pop("suggest_text", params.get("q"))
+        body["suggest"] = {options["field"]: {"text": text, "term": {n: own for n, own in options.items() if own}}}
+    return body
+
+
+def _query(params: dict[str, str], body: _Body, rest: Json, text: str | None) -> tuple[Any, Json | None]:
+    """The query, and for `q` the clause that plain live engines run in its place."""
+    text, syntax = params.pop("text", text), params.pop("q", None)
+    if sum(own is not None for own in (text, syntax, body.query or None)) > 1:
+        raise InputError("the request has more than one of [q], [text] and [query]: send one")
+    if syntax is not None:
+        options = {option: params.pop(name) for name, option in _QUERY_STRING.items() if name in params}
+        plain = {"fields": [options["default_field"]]} if "default_field" in options else {}
+        words = plain | ({"operator": options["default_operator"]} if "default_operator" in options else {})
+        query = {"multi_match": {"query": syntax, "lenient": True, **words}} if words else syntax
+        return query if syntax.strip() else {"match_none": {}}, {"query": syntax, **options}
+    if text is not None or body.query:
+        return body.query or text, None
+    if "knn" in rest or "retriever" in rest:
+        return None, None
+    only_suggests = rest.get("suggest") and not (body.aggs or body.aggregations)
+    return {"match_none" if only_suggests else "match_all": {}}, None
+
+
+def _default_source(body: Json) -> bool:
+    """A request for other kinds of fields gets no `_source`, unless it asks for that too."""
+    if "stored_fields" in body:
+        return "_source" in as_list(body["stored_fields"])
+    return not body.get("script_fields")
+
+
+def _tracking(given: bool | int | None, as_int: bool) -> bool | int | None:
+    tracking = False if given == -1 else given
+    if not as_int or tracking is False:
+        return tracking
+    if tracking is not None and tracking is not True and tracking != 2**31 - 1:
+        raise InputError("[rest_total_hits_as_int] needs an exact total: set [track_total_hits] to true")
+    return True
+
+
+def _open_indices(indices: str | None, expand_wildcards: str) -> str | None:
+    """Only open indices can be searched, so a wildcard that leaves them out matches nothing."""
+    if {"open", "all"}.intersection(expand_wildcards.split(",")):
+        return indices
+    return ",".join(part for part in (indices or "*").split(",") if "*" not in part and part != "_all") or "-*"
 
 
 def _seconds(timeout: str | None) -> float:

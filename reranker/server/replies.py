@@ -1,19 +1,20 @@
 """Results and errors in OpenSearch's shapes."""
 
-from typing import Any
+from collections.abc import Mapping
+from math import isnan
 
-from reranker.engines.query import Json
-from reranker.errors import ClusterError, RerankerError, SearchError, UnknownIndexError
+from reranker.dsl.grammar import Json
+from reranker.engines.request import SearchRequest
+from reranker.errors import ClusterError, ModelError, RerankerError, ResultWindowError, SearchError, UnknownIndexError
 from reranker.fusion.ranking import Hit
-from reranker.search.reranker import Results
-from reranker.server.protocol import SearchRequest
+from reranker.search.results import Results
 
-_PLAIN = SearchRequest({})
 _TYPES = {
     400: "illegal_argument_exception",
     401: "security_exception",
     403: "security_exception",
     404: "index_not_found_exception",
+    408: "timeout_exception",
     413: "content_too_long_exception",
     429: "rejected_execution_exception",
     504: "timeout_exception",
@@ -21,69 +22,106 @@ _TYPES = {
 
 
 class Refusal(RerankerError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, type: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.type = type
 
 
-def search_reply(results: Results, seconds: float, request: SearchRequest = _PLAIN) -> Json:
-    """An engine stands where OpenSearch has a shard."""
-    failures, asked = results.failures, len(results.weights.keys() | results.failures.keys())
-    shards: Json = {"total": asked, "successful": asked - len(failures), "skipped": 0, "failed": len(failures)}
-    if failures:
-        shards["failures"] = _shard_failures(failures)
-    total: Json = {"total": {"value": results.total, "relation": "gte" if results.cut else "eq"}}
-    if request.total_as_int:
-        total = {"total": results.total if request.has_total else -1}
-    hits = {"max_score": results.max_score, "hits": [_hit(hit, results, request) for hit in results.hits]}
-    fusion: Json = {"method": results.method, "failures": failures}
+def search_reply(results: Results, seconds: float, request: SearchRequest, total_as_int: bool = False) -> Json:
+    hits: Json = {}
+    if total_as_int:
+        hits["total"] = -1 if request.track_total_hits is False else results.total
+    elif request.track_total_hits is not False:
+        hits["total"] = {"value": results.total, "relation": "eq" if results.is_total_exact else "gte"}
+    hits |= {"max_score": results.max_score, "hits": [_hit(hit, results, request) for hit in results.hits]}
+    fusion: Json = {"method": results.method, "failures": results.failures}
     if results.by_text:
         fusion["note"] = "no engine has recorded this query, so results are ranked by their titles and snippets"
-    return {
-        "took": round(seconds * 1000),
-        "timed_out": any(why.startswith("timed out") for why in failures.values()),
-        "_shards": shards,
-        "hits": (total if request.has_total or request.total_as_int else {}) | hits,
-        **({} if results.aggregations is None else {"aggregations": results.aggregations}),
-        "ext": {"fusion": fusion},
-    }
+    if results.selection:
+        fusion["selection"] = results.selection
+    reply = {"took": round(seconds * 1000), "timed_out": results.timed_out, "_shards": shards(results), "hits": hits}
+    for name, part in (("aggregations", results.aggregations), ("suggest", results.suggest)):
+        if part is not None:
+            reply[name] = part
+    return reply | results.extras | {"ext": results.extras.get("ext", {}) | {"fusion": fusion}}
+
+
+def shards(results: Results) -> Json:
+    """An engine stands where OpenSearch has a shard."""
+    asked, failed = len(results.weights.keys() | results.errors.keys()), len(results.errors)
+    counts: Json = {"total": asked, "successful": asked - failed, "skipped": 0, "failed": failed}
+    return counts | {"failures": _shard_failures(results.errors)} if failed else counts
 
 
 def error_reply(error: RerankerError) -> Json:
+    """With the cluster's own status and type, where it gave them."""
+    status = _status(error)
+    own_type = error.type if isinstance(error, ClusterError | Refusal) else ""
+    cause = {"type": own_type or _TYPES.get(status, "search_phase_execution_exception"), "reason": str(error)}
+    root = cause | {"type": error.root_type} if isinstance(error, ClusterError) and error.root_type else cause
+    details: Json = {"root_cause": [root], **cause}
+    if isinstance(error, ResultWindowError):
+        details["type"] = "search_phase_execution_exception"
+    if isinstance(error, SearchError):
+        details["failed_shards"] = _shard_failures(error.errors)
+    return {"error": details, "status": status}
+
+
+def _status(error: RerankerError) -> int:
     if isinstance(error, Refusal):
-        status = error.status
-    elif isinstance(error, ClusterError):
-        status = error.status if error.status in (400, 401, 403, 429, 504) else 503
-    else:
-        status = 404 if isinstance(error, UnknownIndexError) else 400
-    cause = {"type": _TYPES.get(status, "search_phase_execution_exception"), "reason": str(error)}
-    failed = {"failed_shards": _shard_failures(error.failures)} if isinstance(error, SearchError) else {}
-    return {"error": {"root_cause": [cause], **cause, **failed}, "status": status}
+        return error.status
+    if isinstance(error, ClusterError):
+        is_the_clusters_own = error.type or error.status in (400, 401, 403, 413, 429)
+        return error.status if is_the_clusters_own and error.status >= 400 else 503
+    if isinstance(error, ModelError):
+        return 503
+    return 404 if isinstance(error, UnknownIndexError) else 400
 
 
-def _shard_failures(failures: dict[str, str]) -> list[Json]:
+def _shard_failures(errors: Mapping[str, RerankerError]) -> list[Json]:
+    """Java's client reads the index only where there is a node too."""
     return [
-        {"shard": -1, "index": name, "reason": {"type": "engine_failure", "reason": why}}
-        for name, why in failures.items()
+        {"shard": -1, "index": name, "node": "reranker", "reason": {"type": "engine_failure", "reason": str(error)}}
+        for name, error in errors.items()
     ]
 
 
 def _hit(hit: Hit, results: Results, request: SearchRequest) -> Json:
-    reply: dict[str, Any] = {**hit.meta, "_score": hit.score}
-    if request.arguments.get("source") is not False:
-        reply["_source"] = hit.source
-    reply["_fusion"] = {"ranks": hit.ranks, "url": hit.url, "links": hit.links}
-    if request.explain:
-        details = [
-            {
-                "value": share,
-                "description": f"{engine}: rank {hit.ranks[engine]}, weight {results.weights[engine]:g}",
-                "details": [],
-            }
-            for engine, share in hit.shares.items()
-        ]
-        if abs(rest := hit.score - sum(hit.shares.values())) > 1e-9 * abs(hit.score):
-            details.append({"value": rest, "description": "from the engines that did not return it", "details": []})
-        reply["_explanation"] = {"value": hit.score, "description": f"{results.method}, sum of:", "details": details}
-        reply["_fusion"] |= {"weights": {engine: results.weights[engine] for engine in hit.ranks}, "shares": hit.shares}
+    reply = _document(hit, request)
+    fusion = reply["_fusion"] = {"ranks": hit.ranks, "scores": hit.scores, "url": hit.url, "links": hit.links}
+    if hit.passage is not None:
+        fusion |= {"passage": hit.passage, "rerank_score": hit.rerank_score}
+    if request.chunks:
+        fusion["chunks"] = [_document(chunk, request) | {"url": chunk.url} for chunk in hit.chunks]
+    if request.explain and not isnan(hit.score):  # a sort by field has no score to explain
+        reply["_explanation"] = _explanation(hit, results)
+        fusion |= {"weights": {engine: results.weights[engine] for engine in hit.ranks}, "shares": hit.shares}
     return reply
+
+
+def _document(hit: Hit, request: SearchRequest) -> Json:
+    document = hit.meta | {"_score": hit.score}  # NaN is written as null
+    if request.source is not False:
+        document["_source"] = hit.source
+    return document
+
+
+def _explanation(hit: Hit, results: Results) -> Json:
+    details = []
+    for engine, share in hit.shares.items():
+        facts = [f"rank {hit.ranks[engine]}", f"weight {results.weights[engine]:g}"]
+        if engine in hit.scores:
+            facts.append(f"own score {hit.scores[engine]:g}")
+        if engine in results.selection:
+            facts.append(f"factor {results.selection[engine]['factor']:.3g} for this query")
+        own = [hit.meta["_explanation"]] if engine == hit.engine and "_explanation" in hit.meta else []
+        details.append({"value": share, "description": f"{engine}: {', '.join(facts)}", "details": own})
+    rest = hit.score - sum(hit.shares.values())
+    if hit.rerank_score is not None:
+        description = f"the second stage, whose model gave {hit.rerank_score:g}"
+        details.append({"value": rest, "description": description, "details": []})
+    elif abs(rest) > 1e-9 * abs(hit.score):
+        description = "from the engines that did not return it, or for being past the depth"
+        details.append({"value": rest, "description": description, "details": []})
+    return {"value": hit.score, "description": f"{results.method}, sum of:", "details": details}

@@ -1,0 +1,1 @@
+"""Reading and rewriting the query DSL. No I/O."""

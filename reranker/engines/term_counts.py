@@ -1,0 +1,104 @@
+"""How many documents of an engine have each word. `auto` judges by that how well the engine suits a query."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+
+from reranker.cluster.messages import Search, Task, TermVectors
+from reranker.dsl.grammar import Json
+from reranker.engines.live import LiveEngine
+from reranker.errors import ClusterError, DeadlineExceeded
+
+FRESH_FOR = 30.0  # seconds
+SAMPLE = 100_000  # documents of each shard that a count by a search looks at
+MOST_FIELDS = 50
+DROPPED = -1  # the count of a word that the analyzer drops
+_SAME_REPLICA = {"preference": "term-counts"}
+
+
+@dataclass(slots=True)
+class TermCounts:
+    """Of one engine's fields, as one caller may see them."""
+
+    engine: LiveEngine
+    fields: list[str]
+    filters: list[Json]
+    has_hidden: bool  # a filter or the caller's role may hide documents, so only a search may count
+    documents: int = 0
+    length: float | None = None  # distinct words in the average document
+    counts: dict[str, int] = field(default_factory=dict)
+    stale_at: float = 0.0
+    _size: tuple[int, int] | None = None  # documents and shards, when last measured
+    _by_term_vectors: bool = False
+
+    def update(self, words: Sequence[str]) -> Task[None]:
+        """Counts the words that are not known yet."""
+        if monotonic() >= self.stale_at:
+            yield from self._measure()
+        lacking = [word for word in words if word not in self.counts]
+        if lacking and self._by_term_vectors:
+            yield from self._count_by_term_vectors(lacking)
+        elif lacking:
+            yield from self._count_by_search(lacking)
+
+    def _measure(self) -> Task[None]:
+        """Term vectors are the fastest way to count. But they see one shard, and hidden and deleted documents too."""
+        size, statistics = None, []
+        if not self.has_hidden:
+            reply = yield Search(self.engine.target, {"size": 0, "track_total_hits": True}, _SAME_REPLICA)
+            size = reply.found.total.value, reply.shards.get("total")
+        if size and size != self._size:
+            try:
+                vectors = yield self._term_vectors("a1")
+            except DeadlineExceeded:
+                raise
+            except ClusterError:
+                vectors = {}
+            statistics = [own["field_statistics"] for own in vectors.values() if "field_statistics" in own]
+        if not size or size != self._size:
+            counted = max((own["doc_count"] for own in statistics), default=0)
+            self.length = sum(own["sum_doc_freq"] for own in statistics) / counted if counted else None
+            self._by_term_vectors = bool(counted) and size == (counted, 1) and not self.filters
+            self.documents, self.counts, self._size = counted if self._by_term_vectors else 0, {}, size
+        self.stale_at = monotonic() + FRESH_FOR
+
+    def _term_vectors(self, text: str) -> TermVectors:
+        document = dict.fromkeys(map(self.engine.stored_field, self.fields), text)
+        options = {"doc": document, "fields": self.fields, "term_statistics": True, "positions": False, "routing": "0"}
+        target = self.engine.target if len(self.engine.indices) == 1 else min(self.engine.indices)
+        return TermVectors(min(self.engine.indices) if "*" in target else target, options)
+
+    def _count_by_term_vectors(self, words: list[str]) -> Task[None]:
+        """Offsets say which word each term was made from, whatever the analyzer."""
+        vectors = yield self._term_vectors(" ".join(words))
+        word_at = [word for word in words for _ in range(len(word.encode("utf-16-le")) // 2 + 1)]
+        by_field = []
+        for vector in vectors.values():
+            counts: dict[str, int] = {}
+            for term in vector["terms"].values():
+                for token in term.get("tokens", ()):
+                    word, count = word_at[token["start_offset"] % len(word_at)], term.get("doc_freq", 0)
+                    counts[word] = min(count, counts.get(word, count))
+            by_field.append(counts)
+        for word in words:
+            own = [counts.get(word, DROPPED) for counts in by_field] or [DROPPED]
+            self.counts[word] = DROPPED if DROPPED in own else max(own)
+
+    def _count_by_search(self, words: list[str]) -> Task[None]:
+        def having(word: str, if_dropped: str) -> Json:
+            options = {"fields": self.fields, "operator": "and", "zero_terms_query": if_dropped, "lenient": True}
+            return {"multi_match": {"query": word, **options}}
+
+        buckets = [{"match_all": {}}, *(having(word, way) for word in words for way in ("none", "all"))]
+        body = {
+            "size": 0,
+            "query": {"bool": {"filter": self.filters}},
+            "terminate_after": SAMPLE,
+            "aggs": {"words": {"filters": {"filters": buckets}}},
+        }
+        reply = yield Search(self.engine.target, body, _SAME_REPLICA)
+        if reply.problem:
+            raise reply.problem
+        self.documents, *counts = (bucket["doc_count"] for bucket in reply.aggregations["words"]["buckets"])
+        for word, count, if_dropped in zip(words, counts[::2], counts[1::2], strict=True):
+            self.counts[word] = count if count == if_dropped else DROPPED

@@ -1,0 +1,117 @@
+"""Scrolls and points in time. The cluster keeps their state, and each is one search of as many engines as can be."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from reranker.cluster.connection import path
+from reranker.cluster.messages import Call, SearchResponse, Task, encode, just
+from reranker.dsl.grammar import Json
+from reranker.engines.engine import Reading
+from reranker.engines.reader import Reader
+from reranker.engines.rows import read_rows
+from reranker.engines.sources import LiveSource, unions
+from reranker.errors import ClusterError, InputError, SearchError
+from reranker.fusion.ranking import Hit
+from reranker.search import summarize
+from reranker.search.results import Results
+from reranker.search.state import SearchState
+
+
+class Cursor(NamedTuple):
+    """Where a scroll stands."""
+
+    part: int
+    scroll_id: str
+    total: int
+
+
+def parts_of(search: SearchState, knows_query: bool = True) -> list[LiveSource]:
+    """An export must be whole, so it does not start without an engine."""
+    if search.errors:
+        name, error = next(iter(search.errors.items()))
+        raise SearchError(f"the engine {name} failed: {error}", search.errors)
+    if len(search.engine_set.live) < len(search.engine_set.usable):
+        raise InputError("[scroll] and [pit] are not supported with recorded engines: page with from and size")
+    engines: Any = search.engines
+    return unions(engines, search.request, search.request.options) if knows_query else unions(engines, None, {})
+
+
+def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]:
+    """The next batch. When one part has no more, the next part starts."""
+    parts, keep_alive = parts_of(search), search.request.url_params["scroll"]
+    results = Results([], 0, {}, "scroll", search.weights)
+    if not parts:
+        return results, Cursor(0, "", 0)
+    if cursor is None:
+        number, reply = 0, _run(search, parts[0], _reader(search, parts[0]).read_once())
+        total = reply.found.total.value + summarize.count_documents(search, parts[1:])
+        results.aggregations = summarize.aggregate(search, is_merged=True)
+    else:
+        number, total = cursor.part, cursor.total
+        call = Call("POST", "/_search/scroll", {"scroll_id": cursor.scroll_id, "scroll": keep_alive})
+        reply = _run(search, parts[number], _next_batch(call))
+    while not reply.hits and number + 1 < len(parts):
+        with suppress(ClusterError):  # it expires in any case
+            clear_scroll(search, Cursor(number, reply.scroll_id, total))
+        number += 1
+        reply = _run(search, parts[number], _reader(search, parts[number]).read_once())
+    results.hits, results.total, results.max_score = _hits(search, parts[number], reply), total, reply.found.max_score
+    return results, Cursor(number, reply.scroll_id or "", total)
+
+
+def clear_scroll(search: SearchState, cursor: Cursor) -> int:
+    """Returns the number of search contexts that were freed."""
+    if not cursor.scroll_id:
+        return 0
+    call = Call("DELETE", "/_search/scroll", {"scroll_id": [cursor.scroll_id]})
+    return int(_run(search, parts_of(search)[cursor.part], just(call)).get("num_freed", 0))
+
+
+def open_pits(search: SearchState, is_elastic: bool, params: dict[str, str]) -> tuple[list[Json], Json]:
+    """Each part's engines and id, and the last reply of a cluster."""
+    pits, reply = [], {}
+    for part in parts_of(search, knows_query=False):
+        url = path(part.target, "_pit") if is_elastic else path(part.target, "_search", "point_in_time")
+        reply = _run(search, part, just(Call("POST", url, None, params)))
+        pits.append({"engines": [engine.name for engine in part.engines], "id": reply["id" if is_elastic else "pit_id"]})
+    return pits, reply
+
+
+def close_pits(search: SearchState, is_elastic: bool, pits: Sequence[Json]) -> None:
+    for pit in pits:
+        part = next(own for own in parts_of(search, knows_query=False) if own.first.name in pit["engines"])
+        if is_elastic:
+            call = Call("DELETE", "/_pit", {"id": pit["id"]})
+        else:
+            call = Call("DELETE", "/_search/point_in_time", {"pit_id": [pit["id"]]})
+        _run(search, part, just(call))
+
+
+def _reader(search: SearchState, part: LiveSource) -> Reader:
+    return Reader(part, search.request, Reading(search.request.size, search.identity, search.source), at_once=True)
+
+
+def _next_batch(call: Call) -> Task[Any]:
+    return msgspec.convert((yield call), SearchResponse[Json])
+
+
+def _run(search: SearchState, part: LiveSource, task: Task[Any]) -> Any:
+    outcome = search.executor({0: (part.first.cluster, task)}, may_split=False).run(search.deadline)[0]
+    problem = outcome if isinstance(outcome, ClusterError) else getattr(outcome, "problem", None)
+    if problem:
+        raise search.redacted(part.engines, problem)
+    return outcome
+
+
+def _hits(search: SearchState, part: LiveSource, reply: SearchResponse[Json]) -> list[Hit]:
+    reader, rows = _reader(search, part), read_rows(part, reply.hits, are_raw=False, collapse=None)
+    hits = []
+    for row, (document, key, score) in enumerate(zip(reply.hits, rows.keys, rows.scores, strict=True)):
+        owner = rows.owners[row] if rows.owners else part.first
+        meta = reader.shown(document, owner)
+        source = meta.pop("_source", {})
+        hits.append(Hit(key, float("nan") if score is None else score, {}, {}, [], owner.name, row, source, meta))
+    return hits

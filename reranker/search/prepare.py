@@ -1,0 +1,157 @@
+"""The first stage: choose the engines, and refuse what they cannot honour."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from reranker.config import Config
+from reranker.dsl.grammar import as_list
+from reranker.dsl.safety import check_filtered
+from reranker.engines import templates
+from reranker.engines.catalog import Catalog
+from reranker.engines.engine import Engine
+from reranker.engines.live import ModelEngine
+from reranker.engines.request import WINDOW, SearchRequest
+from reranker.engines.resolution import Resolved
+from reranker.engines.selection import once_each, select
+from reranker.errors import DeadlineExceeded, InputError, ResultWindowError, UnknownIndexError
+from reranker.fusion.lists import check_weights
+from reranker.patterns import matches
+from reranker.search.engine_set import EngineSet
+from reranker.search.state import Caller, SearchState
+
+_MOST_SETS = 128
+
+
+class EngineChooser:
+    """Finds the engines that a request names and its caller may read."""
+
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._weights = config.all_weights()
+        self._resolved: Resolved | None = None
+        self._build: Any = None  # the engine sets of those engines, by what chooses them
+
+    def visible(self, caller: Caller, timeout: float) -> list[Engine]:
+        return _readable(self._catalog.current(timeout).engines, caller.readable)
+
+    def named(self, caller: Caller, expression: str, timeout: float, ignore_unavailable: bool = False) -> list[Engine]:
+        self._notice(expression, timeout)
+        return select(self.visible(caller, timeout), expression, ignore_unavailable)
+
+    def choose(self, request: SearchRequest, caller: Caller, timeout: float) -> EngineSet:
+        if request.weights:
+            check_weights(request.weights, (engine.name for engine in self.visible(caller, timeout)))
+        weights = self._weights | dict(request.weights or {})
+        silent = frozenset(name for name, weight in weights.items() if not weight)
+        arguments = request.indices, request.ignore_unavailable, caller.readable, silent
+        try:
+            chosen = self._sets(timeout)(*arguments)
+        except UnknownIndexError:
+            chosen = None
+        if chosen is None or not chosen.engines:
+            self._notice(request.indices or "", timeout)
+            chosen = self._sets(timeout)(*arguments)
+        return chosen
+
+    def _sets(self, timeout: float) -> Any:
+        resolved = self._catalog.current(timeout)
+        if resolved is not self._resolved:
+            self._build = lru_cache(_MOST_SETS)(lambda *arguments: self._engine_set(resolved, *arguments))
+            self._resolved = resolved
+        return self._build
+
+    def _engine_set(
+        self, resolved: Resolved, indices: str | None, lenient: bool, readable: Any, silent: frozenset[str]
+    ) -> EngineSet:
+        engines = _readable(resolved.engines, readable)
+        if indices or lenient:
+            engines = select(engines, indices or "*", lenient)
+        voting = once_each(engine for engine in engines if engine.name not in silent)
+        if engines and not voting:
+            raise InputError("there is no engine with a weight above 0: check the indices and weights")
+        return EngineSet(voting, self._weights)
+
+    def _notice(self, expression: str, timeout: float) -> None:
+        """An index that was made a moment ago can be searched by name at once."""
+        try:
+            is_known = bool(select(self._catalog.current(timeout).engines, expression))
+        except UnknownIndexError:
+            is_known = False
+        if not is_known and self._catalog.may_serve(expression):
+            self._catalog.refreshed(timeout / 3)
+
+
+def prepare(search: SearchState, template_params: set[str]) -> None:
+    request, engine_set = search.request, search.engine_set
+    _check_window(request, engine_set.window)
+    _check_params(request, template_params, engine_set.engines)
+    for engine in engine_set.checkers:
+        engine.check(request)
+    if engine_set.filtered:
+        pipeline = {name: own for name, own in request.url_params.items() if name == "search_pipeline"}
+        check_filtered(request.whole_body() | pipeline, engine_set.filtered.name)
+    elif request.explain and not request.filters:  # the cluster's own explanation has counts of all documents
+        request.options["explain"] = True
+    if search.caller.is_unsure:
+        search.notes["rights"] = DeadlineExceeded("timed out: an engine is left out, as its cluster could not check you")
+    for engine in engine_set.broken:
+        assert engine.problem
+        search.fail([engine], engine.problem)
+    search.engines = engine_set.usable
+    search.source = request.source_filter
+    if request.body.get("indices_boost"):
+        _apply_indices_boost(search, request.body["indices_boost"])
+
+
+def weights_of(engine_set: EngineSet, given: Mapping[str, float] | None) -> dict[str, float]:
+    if not given:
+        return engine_set.weights
+    return {name: float(given.get(name, weight)) for name, weight in engine_set.weights.items()}
+
+
+def _readable(engines: list[Engine], readable: frozenset[str] | None) -> list[Engine]:
+    return engines if readable is None else [engine for engine in engines if engine.name in readable]
+
+
+def _check_window(request: SearchRequest, window: int | None) -> None:
+    """Recorded engines have no window, as each one's whole list is a single document."""
+    reach = request.size if window is None else request.from_ + request.size
+    if reach > (window or WINDOW):
+        raise ResultWindowError(
+            f"Result window is too large: from + size must be at most {window or WINDOW:,}. "
+            "To read further, use search_after or scroll"
+        )
+
+
+def _check_params(request: SearchRequest, known: set[str], engines: Sequence[Engine]) -> None:
+    for name, value in (request.params or {}).items():
+        if name not in known:
+            raise InputError(f"no engine's template takes the param {name!r}: remove it, or check its name")
+        if not templates.is_value(value):
+            raise InputError(f"the param {name!r} holds an object: send text, numbers, or lists of them")
+        if name == "relevant" and not any(map(_learns, engines)):
+            raise InputError("no engine here learns from relevant documents: use one loaded with the model feedback")
+
+
+def _learns(engine: Engine) -> bool:
+    has_feedback = isinstance(engine, ModelEngine) and bool(engine.retrieval_model.expansion)
+    return has_feedback or bool(engine.settings.template)
+
+
+def _apply_indices_boost(search: SearchState, given: Any) -> None:
+    """A boost of a whole engine multiplies its weight. As on the cluster, the first pattern that matches counts."""
+    entries = [pair for entry in as_list(given) if isinstance(entry, dict) for pair in entry.items()]
+    if not entries or not all(isinstance(boost, int | float) and boost >= 0 for _, boost in entries):
+        raise InputError('[indices_boost] takes a list such as [{"docs": 2}]')
+    search.weights = dict(search.weights)
+    for engine in search.engines:
+        boosts = {}
+        for index in engine.indices:
+            names = engine.name, engine.target, index
+            matching = (boost for pattern, boost in entries if any(matches(pattern, name) for name in names))
+            boosts[index] = max(next(matching, 1), 1e-30)  # a weight of 0 would remove the engine
+        if len(set(boosts.values())) == 1:
+            search.weights[engine.name] *= boosts.popitem()[1]
+        else:
+            search.index_boosts |= boosts

@@ -1,0 +1,128 @@
+"""For `auto`: judges how well each engine suits the query, as a factor for its scores."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from threading import Lock
+from time import monotonic
+
+import numpy as np
+
+from reranker.cluster.messages import encode
+from reranker.cluster.threads import reset_after_fork
+from reranker.engines.live import LiveEngine
+from reranker.engines.term_counts import DROPPED, MOST_FIELDS, TermCounts
+from reranker.errors import DeadlineExceeded
+from reranker.fusion.resource_selection import idf_correction, suitability
+from reranker.search.state import SearchState
+
+MOST_WORDS = 64
+_WORD = re.compile(r"\w+(?:['.]\w+)*")
+_SHARE = 0.2  # of the time that is left
+_PAUSE = 3.0  # seconds without counting, after the cluster was too slow for it
+_MOST_COUNTS = 500_000  # about 50 MB
+_USUAL_LENGTH = 80.0  # distinct words in a document, where no engine may tell
+_GLOBAL_IDF = "dfs_query_then_fetch"
+
+
+@dataclass
+class _View:
+    """The counts of some engines, for one choice of fields, filters and caller."""
+
+    members: list[TermCounts]
+    measuring: Lock = field(default_factory=Lock)
+    paused_until: float = 0.0
+
+
+class Weigher:
+    def __init__(self) -> None:
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._views: dict[tuple[object, ...], _View] = {}
+        self._size = 0
+
+    def weigh(self, search: SearchState) -> None:
+        """Where counts cannot be had, the cluster's own shared idf is the next best thing."""
+        lists = search.engine_set.word_lists
+        words = list(dict.fromkeys(_WORD.findall(search.words.text.lower())))[:MOST_WORDS] if lists else []
+        for engines in lists if words else ():
+            view = self._view(search, engines)
+            members = self._counted(search, view, words)
+            if len(members) > 1:
+                _judge(search, members, words)
+            elif len(view.members) > 1:
+                search.search_type = _GLOBAL_IDF
+
+    def _view(self, search: SearchState, engines: tuple[LiveEngine, ...]) -> _View:
+        request, fields = search.request, search.words.fields
+        key = engines, tuple(fields), encode(*request.filters), search.caller.id
+        if self._size > _MOST_COUNTS:
+            self.after_fork()
+        if key not in self._views:
+            members = []
+            for engine in engines:
+                filters = engine.all_filters(request)
+                has_hidden = bool(filters) or engine.is_filtered or search.caller.clusters[engine.cluster].forwards
+                members.append(TermCounts(engine, engine.searched_fields(fields)[:MOST_FIELDS], filters, has_hidden))
+            self._views[key] = _View([own for own in members if own.fields])
+            self._size += 10 * len(engines) + len(key[2]) // 20
+        return self._views[key]
+
+    def _counted(self, search: SearchState, view: _View, words: list[str]) -> list[TermCounts]:
+        """The members that have documents and know all the words, after asking those that did not."""
+        now, asked = monotonic(), set(words)
+        if len(view.members) < 2:
+            return []
+        members = view.members
+        if search.alone or search.errors:
+            members = [own for own in members if own.engine.name not in (*search.alone, *search.errors)]
+        lacking = [own for own in members if now >= own.stale_at or not own.counts.keys() >= asked]
+        if lacking and now >= view.paused_until:
+            self._count(search, view, lacking, words)
+        return [own for own in members if own.documents and own.counts.keys() >= asked]
+
+    def _count(self, search: SearchState, view: _View, members: list[TermCounts], words: list[str]) -> None:
+        deadline = search.after(_SHARE)
+        is_stale = any(monotonic() >= own.stale_at for own in members)
+        # One search at a time measures the engines, and the others then find that done.
+        if is_stale and not view.measuring.acquire(timeout=max(deadline - monotonic(), 0)):
+            return
+        try:
+            tasks = {at: (own.engine.cluster, own.update(words)) for at, own in enumerate(members)}
+            outcomes = search.executor(tasks, may_split=False).run(deadline)
+        finally:
+            if is_stale:
+                view.measuring.release()
+        self._size += len(members) * len(words)
+        is_late = any(isinstance(outcome, DeadlineExceeded) for outcome in outcomes.values())
+        if is_late and search.timeout >= search.config.timeout:  # a caller in a hurry changes nothing for others
+            view.paused_until = monotonic() + _PAUSE
+
+
+def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str]) -> None:
+    counts = np.array([[own.counts.get(word, DROPPED) for word in words] for own in members], np.float64)
+    is_telling = (counts.min(axis=0) != DROPPED) & (counts.max(axis=0) > 0)
+    if not is_telling.any():
+        return
+    counts = counts[:, is_telling]
+    documents = np.maximum([own.documents for own in members], counts.max(axis=1))
+    lengths = [own.length for own in members if own.length]
+    usual = sum(lengths) / len(lengths) if lengths else _USUAL_LENGTH
+    suits = suitability(counts, documents, np.array([own.length or usual for own in members]))
+    # Counts under a filter do not tell the idf of the whole index, so then the cluster must even that out.
+    if any(own.has_hidden for own in members):
+        search.search_type = _GLOBAL_IDF
+    is_even = _GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
+    correction = np.ones(len(members)) if is_even else idf_correction(counts, documents)
+    factors = (suits * correction).astype(np.float32).tolist()  # the cluster's own precision
+    search.factors |= {own.engine.name: factor for own, factor in zip(members, factors, strict=True)}
+    for at, own in enumerate(members if search.request.explain else ()):
+        search.selection[own.engine.name] = {
+            "factor": factors[at],
+            "suitability": float(suits[at]),
+            "idf_correction": float(correction[at]),
+            "documents": own.documents,
+            "with_word": {word: own.counts.get(word) for word, tells in zip(words, is_telling, strict=True) if tells},
+        }

@@ -1,0 +1,151 @@
+"""Admits the work that can finish in time and fits in memory. Only the event loop's thread uses these."""
+
+import asyncio
+from collections import deque
+from math import inf
+from time import monotonic
+
+from reranker.server.replies import Refusal
+
+_TARGET = 0.15  # of the timeout: a search that takes longer is a sign of overload
+_BASELINE_SECONDS = 60.0
+
+
+class Capacity:
+    """So many units of something, given out in the order in which they are asked for."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.used = 0
+        self.waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    def try_take(self, units: int) -> bool:
+        is_free = not self.waiting and self.used + units <= self.limit
+        self.used += units if is_free else 0
+        return is_free
+
+    async def take(self, units: int, seconds: float) -> bool:
+        """False if they are not free within that time."""
+        if self.try_take(units):
+            return True
+        entry = units, asyncio.get_running_loop().create_future()
+        self.waiting.append(entry)
+        try:
+            await asyncio.wait([entry[1]], timeout=max(seconds, 0))
+        except asyncio.CancelledError:
+            self.used -= units if entry[1].done() else 0
+            raise
+        finally:
+            if not entry[1].done():
+                self.waiting.remove(entry)
+            self.give_back(0)
+        return entry[1].done()
+
+    def give_back(self, units: int) -> None:
+        self.used -= units
+        while self.waiting and self.used + self.waiting[0][0] <= self.limit:
+            wanted, turn = self.waiting.popleft()
+            self.used += wanted
+            turn.set_result(None)
+
+
+class Admission:
+    """Lets as many searches run at once as keep them fast. Others wait, if they can still finish in time.
+
+    Args:
+        most: searches that may run or wait.
+        timeout: the server's, in seconds.
+    """
+
+    def __init__(self, most: int, timeout: float) -> None:
+        self.most, self._timeout = most, timeout
+        self._slots = Capacity(min(most, 32))
+        self._floor = min(most, 8)
+        self._usual = 0.0  # seconds that a search has taken lately
+        self._fastest, self._fastest_at = inf, 0.0
+
+    @property
+    def in_flight(self) -> int:
+        return self._slots.used + len(self._slots.waiting)
+
+    def expect(self, engines: int) -> None:
+        """Until searches have been timed, the number of engines is the best guess at their cost."""
+        self._slots.limit = min(self._slots.limit, max(2000 // max(engines, 1), 4))
+        self._floor = min(self._floor, int(self._slots.limit))
+
+    def check(self) -> None:
+        """Refuses at once a search that would have to wait too long."""
+        slots = self._slots
+        if self.in_flight >= self.most:
+            raise Refusal(429, f"{self.most} searches are under way, which is the limit: try again shortly")
+        wait = (len(slots.waiting) + 1) * self._usual / slots.limit
+        if slots.used + 1 > slots.limit and wait > self._longest_wait():
+            raise _overloaded()
+
+    async def enter(self) -> int:
+        """Returns how many searches run now."""
+        self.check()
+        if not await self._slots.take(1, self._longest_wait()):
+            raise _overloaded()
+        return self._slots.used
+
+    def leave(self, running: int, seconds: float | None) -> None:
+        """`running` is what `enter` returned. `seconds` is None for work that says nothing about the load."""
+        if seconds is not None:
+            self._learn(running, seconds)
+        self._slots.give_back(1)
+
+    def _learn(self, running: int, seconds: float) -> None:
+        now, slots = monotonic(), self._slots
+        self._usual += (seconds - self._usual) * (0.1 if self._usual else 1)
+        if seconds <= self._fastest or now - self._fastest_at > _BASELINE_SECONDS:
+            self._fastest, self._fastest_at = seconds, now
+        # Searches that are slow even alone, as with a remote model, are no sign of overload.
+        target = min(max(_TARGET * self._timeout, 1.5 * self._fastest), 0.6 * self._timeout)
+        if min(seconds, self._usual) > target:
+            slots.limit = max(min(slots.limit, running * target / seconds), self._floor)  # Little's law
+        elif slots.waiting and max(seconds, self._usual) < target:
+            slots.limit = min(slots.limit + 0.5, self.most)
+
+    def _longest_wait(self) -> float:
+        return max(0.8 * self._timeout - 1.5 * self._usual, 0.1 * self._timeout)
+
+
+class ReplyBudget:
+    """Bytes for replies that are being made or sent. Small pages have their own, so that large ones cannot stop them."""
+
+    SMALL_PAGE = 20  # hits
+    BYTES = 16 << 20  # for each of the two. While a reply is made, it takes about five times its size.
+
+    def __init__(self) -> None:
+        self._small, self._large = Capacity(self.BYTES), Capacity(self.BYTES)
+        self._per_hit = {self._small: 20_000.0, self._large: 50_000.0}  # until replies have been seen
+
+    async def reserve(self, hits: int, seconds: float) -> "Reservation":
+        capacity = self._small if hits <= self.SMALL_PAGE else self._large
+        guess = int(min(max(hits, 1) * self._per_hit[capacity], self.BYTES / 3))
+        if not await capacity.take(guess, seconds):
+            raise Refusal(429, "too many large replies are under way: try again shortly, or ask for fewer hits")
+        return Reservation(self, capacity, hits, guess)
+
+    def learn(self, capacity: Capacity, per_hit: float) -> None:
+        self._per_hit[capacity] = max(per_hit, 0.95 * self._per_hit[capacity])
+
+
+class Reservation:
+    def __init__(self, budget: ReplyBudget, capacity: Capacity, hits: int, size: int) -> None:
+        self._budget, self._capacity, self._hits, self._size = budget, capacity, hits, size
+
+    def settle(self, size: int) -> None:
+        """The reply is made, and has this many bytes."""
+        self._budget.learn(self._capacity, size / max(self._hits, 1))
+        self._capacity.give_back(self._size - size)
+        self._size = size
+
+    def release(self) -> None:
+        self._capacity.give_back(self._size)
+        self._size = 0
+
+
+def _overloaded() -> Refusal:
+    return Refusal(429, "there are more searches than can finish in time: try again shortly")

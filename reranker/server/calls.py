@@ -1,0 +1,59 @@
+"""One request to the wrapper, as its endpoints see it. They run on worker threads, and know nothing of ASGI."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple
+
+from reranker.cluster.connection import Cluster
+from reranker.dsl.grammar import Json
+from reranker.engines.engine import Engine
+from reranker.server.protocol import flag
+from reranker.search.pipeline import Pipeline
+from reranker.search.state import Caller
+from reranker.server.metrics import Metrics
+from reranker.server.tokens import Signer
+
+
+@dataclass(slots=True)
+class Call:
+    pipeline: Pipeline
+    metrics: Metrics
+    signer: Signer
+    caller: Caller
+    path: dict[str, str]  # the named parts of the route
+    params: dict[str, Any]
+    body: Json
+    started: float
+    cancelled: Event = field(default_factory=Event)
+
+    @property
+    def indices(self) -> str | None:
+        return self.path.get("indices")
+
+    @property
+    def timeout(self) -> float:
+        return self.pipeline.config.timeout
+
+    @property
+    def main_cluster(self) -> Cluster:
+        """The one whose kind and version the wrapper presents."""
+        clusters = self.caller.clusters
+        return clusters.get("default") or next(iter(clusters.values()))
+
+    def engines(self, expression: str | None = None, with_broken: bool = False) -> list[Engine]:
+        """Those that the path names. One that is gone is an error only if it is asked for by name."""
+        lenient = flag("ignore_unavailable", self.params.get("ignore_unavailable", "false"))
+        engines = self.pipeline.chooser.named(self.caller, expression or self.indices or "*", self.timeout, lenient)
+        for engine in engines:
+            if engine.problem and not engine.indices and not (engine.is_optional or with_broken):
+                raise engine.problem
+        return [engine for engine in engines if engine.indices or with_broken]
+
+
+class Reply(NamedTuple):
+    body: Any
+    status: int = 200
+
+
+Endpoint = Callable[[Call], Reply]

@@ -1,0 +1,77 @@
+"""One HTTP request and its reply."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from threading import Event
+from time import monotonic
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from reranker.server.filter_path import filter_reply
+from reranker.server.streams import BodyReader, send_part
+
+_WATCH_AFTER = 0.05  # seconds after which a request is worth watching for a client that leaves
+_HEADERS = [
+    (b"x-elastic-product", b"Elasticsearch"),  # Elastic's clients talk to no server without it
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"),
+    (b"referrer-policy", b"no-referrer"),
+]
+_BY_STATUS = {401: [(b"www-authenticate", b'Basic realm="reranker"')], 429: [(b"retry-after", b"1")]}
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.request = Request(scope, receive)
+        self.params: dict[str, Any] = dict(self.request.query_params) if scope["query_string"] else {}
+        self.authorization = self.request.headers.get("authorization", "")
+        self.started = monotonic()
+        self.cancelled = Event()
+        self.status = 0  # until the reply has begun
+        self.note = ""  # for the log
+        self.send = send
+
+    async def begin(self, status: int, kind: str = "application/json", length: int | None = None) -> None:
+        self.status = status
+        headers = [(b"content-type", kind.encode()), *_HEADERS, *_BY_STATUS.get(status, ())]
+        if length is not None:
+            headers.append((b"content-length", b"%d" % length))
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def reply(self, body: bytes, status: int = 200, kind: str = "application/json") -> None:
+        await self.begin(status, kind, len(body))
+        await send_part(self.send, b"" if self.request.method == "HEAD" else body, is_last=True)
+
+    def encoded(self, value: Any, is_error: bool = False) -> bytes:
+        if "filter_path" in self.params and not is_error:
+            value = filter_reply(value, self.params["filter_path"])
+        body = msgspec.json.encode(value)
+        return msgspec.json.format(body) + b"\n" if self.params.get("pretty", "false") != "false" else body
+
+    async def watch(self) -> None:
+        """Cancels the work when the client goes away."""
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+        self.cancelled.set()
+
+
+class Watcher:
+    """Starts to watch for a client that leaves, once a request has taken long enough to be worth that."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._task: asyncio.Task[None] | None = None
+        self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start, exchange)
+
+    def _start(self, exchange: Exchange) -> None:
+        self._task = asyncio.create_task(exchange.watch())
+
+    def stop(self) -> None:
+        self._timer.cancel()
+        if self._task:
+            self._task.cancel()

@@ -1,0 +1,241 @@
+"""Takes a request through its steps: check the caller, read the body, wait for a turn, work, reply and log."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from threading import Event
+from time import monotonic
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from reranker.cluster.threads import Workers
+from reranker.dsl.grammar import Json, as_list
+from reranker.errors import Cancelled, InputError, RerankerError
+from reranker.search.reranker import Reranker
+from reranker.server.access import Access, is_loopback
+from reranker.server.admission import Admission, ReplyBudget, Reservation
+from reranker.server.calls import Call, Endpoint, Reply
+from reranker.server.exchange import Exchange, Watcher
+from reranker.server.filter_path import filter_reply
+from reranker.server.metrics import Metrics
+from reranker.server.protocol import as_text, parse_json, parse_msearch
+from reranker.server.replies import Refusal, error_reply
+from reranker.server.streams import BodyReader, send_part
+from reranker.server.tokens import Signer
+
+_LANES = 4  # searches of one _msearch that run at once
+_REFUSAL_GAP, _LONGEST_PAUSE = 0.01, 0.3  # seconds. Clients that retry at once must not take all our time.
+log = logging.getLogger("reranker.requests")
+
+
+Handler = Callable[[Exchange], Awaitable[None]]
+
+
+class _Made(NamedTuple):
+    status: int
+    body: bytes
+    reservation: Reservation
+
+
+class Wrapper:
+    def __init__(self, reranker: Reranker, token: str | None, max_searches: int, local_only: bool) -> None:
+        self.reranker, self.metrics = reranker, Metrics()
+        self.is_draining = False  # the server is about to stop
+        self._access, self._local_only = Access(reranker.pipeline, token), local_only
+        self._admission = Admission(max_searches, reranker.config.timeout)
+        self._bodies, self._replies = BodyReader(), ReplyBudget()
+        self._workers, self._signer = Workers(max_searches + 8), Signer()
+        self._has_counted_engines = False
+        self._next_refusal = 0.0
+
+    async def respond(self, route: str, handler: Handler, exchange: Exchange) -> None:
+        try:
+            try:
+                self._check(route, exchange)
+                await handler(exchange)
+            except Cancelled:
+                raise ClientDisconnect from None
+            except RerankerError as error:
+                await self._refuse(exchange, error)
+        except ClientDisconnect:
+            exchange.cancelled.set()
+            exchange.status = 499
+        seconds, request = monotonic() - exchange.started, exchange.request
+        self.metrics.requests(route, exchange.status).observe(seconds)
+        # Without the query string, which holds what people search for, and without an export's id.
+        shown = request.scope["path"].partition("/scroll/")[0][:200]
+        log.info("%s %a %d %.1f ms%s", request.method, shown, exchange.status, seconds * 1000, exchange.note)
+
+    async def one(self, endpoint: Endpoint, exchange: Exchange) -> None:
+        self._admission.check()
+        async with self._bodies.read(exchange.request) as data:
+            data = data or exchange.params.get("source", "").encode()
+            path, params = exchange.request.path_params, dict(exchange.params)
+            watcher = Watcher(exchange)
+            try:
+                made = await self._make(exchange, endpoint, path, params, parse_json(data), exchange.encoded)
+            finally:
+                watcher.stop()
+        try:
+            await exchange.reply(made.body, made.status)
+        finally:
+            made.reservation.release()
+
+    async def many(self, endpoint: Endpoint, exchange: Exchange) -> None:
+        """`_msearch`. Replies are written as they come, so only a few are in memory at a time."""
+        self._admission.check()
+        async with self._bodies.read(exchange.request) as data:
+            searches = deque(parse_msearch(data))
+            await self.in_background(lambda: self._access.caller(exchange.authorization))
+            running: deque[asyncio.Task[tuple[bytes, Reservation | None]]] = deque()
+            watcher = Watcher(exchange)
+            try:
+                await exchange.begin(200)
+                await send_part(exchange.send, b'{"responses":[', is_last=False)
+                separator = b""
+                while searches or running:
+                    while searches and len(running) < min(_LANES, self._admission.most):
+                        running.append(asyncio.create_task(self._item(exchange, endpoint, *searches.popleft())))
+                    separator = await _send_item(exchange, separator, *await running[0])
+                    running.popleft()
+                took = filter_reply({"took": _took(exchange)}, exchange.params.get("filter_path", ""))
+                await send_part(exchange.send, b'],"took":%d}' % took["took"] if took else b"]}", is_last=True)
+            finally:
+                watcher.stop()
+                if running:
+                    exchange.cancelled.set()
+                for outcome in await asyncio.gather(*running, return_exceptions=True):
+                    if isinstance(outcome, tuple) and outcome[1]:
+                        outcome[1].release()
+
+    async def in_background(self, job: Callable[[], Any]) -> Any:
+        return await self._workers.run(job)
+
+    def _check(self, route: str, exchange: Exchange) -> None:
+        if self._local_only and not is_loopback(_host(exchange.request)):  # DNS rebinding
+            raise Refusal(403, "this wrapper answers for localhost only: set RERANKER_TOKEN, or --allow-anonymous")
+        if route != "health":
+            self._access.check(exchange.authorization, for_operator=route == "metrics")
+        if exchange.params.get("format", "json") != "json":
+            raise InputError("[format] is not supported: replies are JSON")
+        filter_reply({}, exchange.params.get("filter_path", ""))
+
+    async def _refuse(self, exchange: Exchange, error: RerankerError) -> None:
+        reply = error_reply(error)
+        if reply["status"] == 429:
+            now = monotonic()
+            self._next_refusal = min(max(self._next_refusal, now) + _REFUSAL_GAP, now + _LONGEST_PAUSE)
+            await asyncio.sleep(self._next_refusal - now - _REFUSAL_GAP)
+        else:
+            exchange.note = f" {str(error)[:300]!a}"
+        await exchange.reply(exchange.encoded(reply, is_error=True), reply["status"])
+
+    async def _item(
+        self, exchange: Exchange, endpoint: Endpoint, header: Json, body: bytes
+    ) -> tuple[bytes, Reservation | None]:
+        def encoded(reply: Json) -> bytes:
+            kept = filter_reply({"responses": [{"status": 200} | reply]}, exchange.params.get("filter_path", ""))
+            return msgspec.json.encode(kept["responses"][0]) if kept else b""
+
+        indices = as_text(as_list(header.pop("index", None) or header.pop("indices", None)))
+        path = {"indices": indices} if indices else exchange.request.path_params
+        try:
+            if self.is_draining:
+                raise Refusal(503, "the wrapper is stopping: send this search again")
+            made = await self._make(exchange, endpoint, path, exchange.params | header, parse_json(body), encoded, True)
+        except Cancelled:
+            raise ClientDisconnect from None
+        except RerankerError as error:
+            return encoded(error_reply(error)), None
+        return made.body, made.reservation
+
+    async def _make(
+        self,
+        exchange: Exchange,
+        endpoint: Endpoint,
+        path: Mapping[str, str],
+        params: dict[str, Any],
+        body: Json,
+        encoded: Callable[[Any], bytes],
+        is_item: bool = False,
+    ) -> _Made:
+        """Waits for memory and for a turn, and runs the endpoint. The time that it waits counts against the timeout."""
+        started, timeout = monotonic() if is_item else exchange.started, self.reranker.config.timeout
+        reservation = await self._replies.reserve(_most_hits(params, body), timeout / 2)
+
+        def work() -> tuple[int, bytes]:
+            if exchange.cancelled.is_set():
+                raise Cancelled("the caller has gone")
+            self._start()
+            checking = monotonic()
+            caller = self._access.caller(exchange.authorization)
+            clock = started + monotonic() - checking  # the check of rights has a time limit of its own
+            pipeline = self.reranker.pipeline
+            call = Call(pipeline, self.metrics, self._signer, caller, dict(path), params, body, clock, exchange.cancelled)
+            reply: Reply = endpoint(call)
+            return reply.status, encoded(reply.body)
+
+        try:
+            status, data = await self._in_turn(work, is_timed="scroll" not in params and "scroll_id" not in body)
+        except BaseException:
+            reservation.release()
+            raise
+        reservation.settle(len(data))
+        return _Made(status, data, reservation)
+
+    async def _in_turn(self, work: Callable[[], tuple[int, bytes]], is_timed: bool) -> tuple[int, bytes]:
+        if not self._has_counted_engines:
+            engines = await self.in_background(lambda: self.reranker.pipeline.catalog.current(1).engines)
+            self._admission.expect(len(engines))
+            self._has_counted_engines = any(not engine.problem for engine in engines)
+        running = await self._admission.enter()
+        self.metrics.in_flight.inc()
+        entered = monotonic()
+        try:
+            return await self._workers.run(work)
+        finally:
+            self.metrics.in_flight.dec()
+            self._admission.leave(running, monotonic() - entered if is_timed else None)
+
+    def _start(self) -> None:
+        """A mistake in the config can show only once the cluster answers. Nothing is served past it."""
+        try:
+            self.reranker.engines(self.reranker.config.timeout)
+        except InputError as error:
+            raise Refusal(503, f"the wrapper's config needs a fix: {error}") from None
+
+
+async def _send_item(exchange: Exchange, separator: bytes, body: bytes, reservation: Reservation | None) -> bytes:
+    """Returns what goes before the next item."""
+    try:
+        if exchange.cancelled.is_set():
+            raise ClientDisconnect
+        if body:
+            await send_part(exchange.send, separator + body, is_last=False)
+    finally:
+        if reservation:
+            reservation.release()
+    return b"," if body else separator
+
+
+def _most_hits(params: Mapping[str, Any], body: Json) -> int:
+    """About how many documents the reply can have. What cannot be told counts as a large page."""
+    if "scroll_id" in body or "scroll_id" in params or "source" in body or "id" in body:
+        return 100
+    with suppress(ValueError, TypeError, OverflowError):
+        return len(body.get("docs") or body.get("ids") or ()) or int(params.get("size", body.get("size", 10)))
+    return 10
+
+
+def _took(exchange: Exchange) -> int:
+    return round((monotonic() - exchange.started) * 1000)
+
+
+def _host(request: Request) -> str:
+    host = request.headers.get("host", "")
+    return host.rpartition(":")[0] if ":" in host and not host.endswith("]") else host
