@@ -1,0 +1,1 @@
+"""Embedding and reranking models: local, over HTTP, or a Python function."""
