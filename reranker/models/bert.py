@@ -17,10 +17,13 @@ with needs_extra("models"):
     from onnx import NodeProto, TensorProto, helper, numpy_helper
     from safetensors.numpy import load_file
 
-_GRAPH_VERSION = 1  # part of the cached file's name: raise it when the graph changes
+_GRAPH_VERSION = 2  # part of the cached file's name: raise it when the graph changes
 _FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 # Without VNNI, x86 adds pairs of byte products in 16 bits. Weights of 7 bits cannot overflow that.
 _LARGEST_WEIGHT = 64
+_GELU_DIP = 0.17  # how far below zero GELU goes
+_TINY = 1e-6  # keeps a pruned row or column from dividing by zero
+_ABSENT = ""  # ONNX's name for an optional input that is left out
 
 
 def check_convertible(files: ModelFiles) -> None:
@@ -72,6 +75,7 @@ class _Classifier:
         self._epsilon = config.get("layer_norm_eps", 1e-12)
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
+        self._ranges: dict[str, NDArray[Any]] = {}
 
     def build(self) -> bytes:
         hidden = self._embeddings()
@@ -100,11 +104,15 @@ class _Classifier:
         inputs = ["input_ids", "token_type_ids", *parameters]
         embedded = self._node("EmbedLayerNormalization", *inputs, domain=_FUSED, epsilon=self._epsilon)
         self._nodes[-1].output.append("mask_index")  # unused, but the operator must have it
+        self._note_ranges(embedded, "bert.embeddings.LayerNorm")
         return embedded
 
     def _layer(self, name: str, tokens: str, context: str) -> str:
         """One encoder layer, in which `tokens` attend to `context`."""
-        linear = self._int8_linear if tokens == context else self._float_linear
+        is_one_token = tokens != context  # then floats cost next to nothing, and are exact
+        linear = self._float_linear if is_one_token else self._int8_linear
+        contract = self._float_linear if is_one_token else self._int8_linear_by_token
+
         query = linear(f"{name}.attention.self.query", tokens)
         key = self._int8_linear(f"{name}.attention.self.key", context)
         value = self._int8_linear(f"{name}.attention.self.value", context)
@@ -112,32 +120,48 @@ class _Classifier:
         attended = self._node("MultiHeadAttention", query, key, value, domain=_FUSED, num_heads=heads)
         attended = linear(f"{name}.attention.output.dense", attended)
         tokens = self._add_and_normalize(f"{name}.attention.output.LayerNorm", attended, tokens)
+
         expanded = self._node("Gelu", linear(f"{name}.intermediate.dense", tokens), domain=_FUSED)
-        return self._add_and_normalize(f"{name}.output.LayerNorm", linear(f"{name}.output.dense", expanded), tokens)
+        return self._add_and_normalize(f"{name}.output.LayerNorm", contract(f"{name}.output.dense", expanded), tokens)
 
     def _add_and_normalize(self, name: str, update: str, residual: str) -> str:
+        total = self._node("Add", update, residual)
         scale, shift = self._parameter(f"{name}.weight"), self._parameter(f"{name}.bias")
-        return self._node(
-            "SkipLayerNormalization", update, residual, scale, shift, domain=_FUSED, epsilon=self._epsilon
-        )
+        normalized = self._node("LayerNormalization", total, scale, shift, epsilon=self._epsilon)
+        self._note_ranges(normalized, name)
+        return normalized
+
+    def _note_ranges(self, value: str, norm: str) -> None:
+        """A normalized value stays within about three deviations of its shift, in each channel."""
+        self._ranges[value] = 3 * np.abs(self._weight(f"{norm}.weight")) + np.abs(self._weight(f"{norm}.bias"))
 
     def _float_linear(self, name: str, value: str) -> str:
         product = self._node("MatMul", value, self._constant(self._weight(f"{name}.weight").T))
         return self._node("Add", product, self._parameter(f"{name}.bias"))
 
     def _int8_linear(self, name: str, value: str) -> str:
-        """Each column of weights has its own scale. The input is quantized as the graph runs."""
         matrix = self._weight(f"{name}.weight").T
-        scales = np.maximum(np.abs(matrix).max(axis=0), 1e-12) / _LARGEST_WEIGHT
+        if value in self._ranges:
+            # SmoothQuant (Xiao et al. 2023): the weights take over half of the range of the input's widest channels.
+            factors = np.sqrt((self._ranges[value] + _TINY) / (np.abs(matrix).max(axis=1) + _TINY))
+            value = self._node("Mul", value, self._constant(1 / factors))
+            matrix = matrix * factors[:, np.newaxis]
+        return self._int8_product(value, matrix, bias=self._parameter(f"{name}.bias"))
+
+    def _int8_linear_by_token(self, name: str, activations: str) -> str:
+        """A few tokens have far larger activations than the rest, so each token is scaled by its own peak."""
+        least = self._constant(np.array(_GELU_DIP, np.float32))
+        peaks = self._node("Max", self._node("ReduceMax", activations, axes=[-1]), least)
+        scaled = self._node("Mul", activations, self._node("Reciprocal", peaks))
+        product = self._int8_product(scaled, self._weight(f"{name}.weight").T)
+        return self._node("Add", self._node("Mul", product, peaks), self._parameter(f"{name}.bias"))
+
+    def _int8_product(self, value: str, matrix: NDArray[Any], bias: str = _ABSENT) -> str:
+        """Each column of weights has its own scale. The input is quantized as the graph runs."""
+        scales = (np.abs(matrix).max(axis=0) + _TINY) / _LARGEST_WEIGHT
         quantized = np.round(matrix / scales).astype(np.int8)
-        no_zero_point = ""
-        inputs = [
-            value,
-            self._constant(quantized),
-            self._constant(scales),
-            no_zero_point,
-            self._parameter(f"{name}.bias"),
-        ]
+        zero_point = _ABSENT
+        inputs = [value, self._constant(quantized), self._constant(scales), zero_point, bias]
         return self._node("DynamicQuantizeMatMul", *inputs, domain=_FUSED)
 
     def _weight(self, name: str) -> NDArray[np.float32]:

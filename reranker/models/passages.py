@@ -1,7 +1,7 @@
 """Finds the passage of a long page that a cross-encoder should read."""
 
 import re
-from itertools import pairwise
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,10 @@ PASSAGE = 1200  # characters
 MAX_SEARCHED = 2_000_000  # characters
 _STEP = 100  # characters between the starts of candidate passages
 _MAX_TERMS = 32
-_MAX_MATCHES = 5000  # a term with more is too common to point to a passage
+_MAX_MATCHES = 2000  # a term with more is too common to point to a passage
 _SATURATION = 1.2  # BM25's k1
-_PHRASE_SLACK = 6  # characters between two stems that still make a phrase: an ending and a space
-_PHRASE_WEIGHT = 1.0
 _LEAD = 200  # characters before the first match in which to look for the start of its sentence
+_WINDOW = PASSAGE - _LEAD
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
@@ -28,7 +27,7 @@ Positions = NDArray[np.int64]
 
 
 def best_passage(query: str, text: str) -> str:
-    """A short text whole. Of a long one, the part with the most of the query's rarer words and phrases.
+    """A short text whole. Of a long one, the part with the most of the query's rarer words.
 
     Args:
         query: The query, as plain text.
@@ -37,16 +36,10 @@ def best_passage(query: str, text: str) -> str:
     if len(text) <= WHOLE_TEXT:
         return text
     page = _lowercase(text[:MAX_SEARCHED])
-    terms = _terms(query)
-    matches = {term: _positions(term, page) for term in set(terms)}
-    phrases = [_followed_by(matches[first], len(first), matches[second]) for first, second in pairwise(terms)]
-
     steps = len(page) // _STEP + 1
     scores = np.zeros(steps)
-    for term in dict.fromkeys(terms):
-        scores += _bm25(matches[term], steps)
-    for phrase in phrases:
-        scores += _PHRASE_WEIGHT * _bm25(phrase, steps)
+    for term in _terms(query):
+        scores += _bm25(_positions(term, page), steps)
     if not scores.any():
         return _cut(text, 0)
 
@@ -54,7 +47,7 @@ def best_passage(query: str, text: str) -> str:
     best = int(scores.argmax())
     while best + 1 < steps and scores[best + 1] == scores[best]:
         best += 1
-    return _cut(text, _sentence_start(text, best * _STEP))
+    return _cut(text, _sentence_start(text, min(best * _STEP, len(text) - _WINDOW)))
 
 
 def _lowercase(text: str) -> str:
@@ -69,7 +62,7 @@ def _terms(query: str) -> list[str]:
             terms += [word[at : at + 2] for at in range(max(1, len(word) - 1))]
         else:
             terms.append(_ENDING.sub("", word))
-    return terms[:_MAX_TERMS]
+    return list(dict.fromkeys(terms))[:_MAX_TERMS]
 
 
 def _positions(term: str, page: str) -> Positions:
@@ -79,23 +72,16 @@ def _positions(term: str, page: str) -> Positions:
         pattern += f"(?<!{_LETTER}.{{{len(term)}}})"
         if len(term) <= 3:  # too short for a stem
             pattern += f"s?(?!{_LETTER})"
-    return np.array([match.start() for match in re.finditer(pattern, page)], np.int64)
-
-
-def _followed_by(first: Positions, length: int, second: Positions) -> Positions:
-    """The positions in `first`, of a term of `length` characters, that have one of `second` close behind."""
-    is_close = np.searchsorted(second, first + length + _PHRASE_SLACK, "right") > np.searchsorted(
-        second, first, "right"
-    )
-    return first[is_close]
+    positions = [match.start() for match in islice(re.finditer(pattern, page), _MAX_MATCHES)]
+    return np.array(positions if len(positions) < _MAX_MATCHES else [], np.int64)
 
 
 def _bm25(positions: Positions, steps: int) -> NDArray[np.float64]:
     """One term's score in the window that starts at each step. The page's own windows are the collection."""
-    width = (PASSAGE - _LEAD) // _STEP
+    width = _WINDOW // _STEP
     before = np.bincount(positions // _STEP + 1, minlength=steps + width).cumsum()
     counts = before[width:] - before[:-width]
-    rarity = np.log(1 + steps / (np.count_nonzero(counts) + 1))
+    rarity = np.log((steps + 1) / (np.count_nonzero(counts) + 0.5))
     scores: NDArray[np.float64] = rarity * counts / (counts + _SATURATION)
     return scores
 

@@ -1,9 +1,12 @@
 """Runs a transformer on ONNX Runtime: one unpadded sequence to a core."""
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +25,7 @@ with needs_extra("models"):
 
 Result = TypeVar("Result")
 _CHARACTERS_PER_TOKEN = 32  # far above any real text. What is beyond it is not even tokenized.
+_EXIT_SECONDS = 10
 _FATAL_ONLY = 4  # errors are raised, so they need not be logged too
 _INTEGER_TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 
@@ -38,7 +42,7 @@ def model_errors(message: str) -> Iterator[None]:
         raise ModelError(message.replace("{}", cause)) from error
 
 
-def loading(name: str) -> Any:
+def loading(name: str) -> AbstractContextManager[None]:
     return model_errors(f"cannot load the model {name} ({{}}): check that its files are complete")
 
 
@@ -64,6 +68,15 @@ class Transformer:
         self._input_types = {entry.name: _INTEGER_TYPES[entry.type] for entry in self._session.get_inputs()}
         self._output = self._session.get_outputs()[0].name
         self._workers = Workers(_cores())
+        self._is_stopped = False
+        _LOADED.add(self)
+
+    def stop(self) -> None:
+        """Refuses new work, and waits for the sequences in progress."""
+        self._is_stopped = True
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self._workers.unfinished and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text))
@@ -75,6 +88,8 @@ class Transformer:
         options = onnxruntime.RunOptions()
 
         def run_one(position: int) -> Result:
+            if self._is_stopped:
+                raise ModelError("the model has stopped, because the process is ending")
             with model_errors(f"the model {self._name} failed ({{}}): check that it is the right kind of model"):
                 return read(self._session.run([self._output], self._feed(inputs[position]), options)[0][0])
 
@@ -99,13 +114,24 @@ class Transformer:
         return {name: np.array([columns[name]], kind) for name, kind in self._input_types.items()}
 
 
+_LOADED: WeakSet[Transformer] = WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that leaves ONNX Runtime while Python shuts down aborts the process."""
+    for transformer in list(_LOADED):
+        transformer.stop()
+
+
 def _session(graph: bytes | str) -> Any:
     options = onnxruntime.SessionOptions()
     # With one thread, ONNX Runtime starts no pool of its own, which a forked child would wait for in vain.
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # it would keep a plan for each sequence length
     options.log_severity_level = _FATAL_ONLY
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # its kernel takes several times as long as the two that it replaces
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 def _max_tokens(files: ModelFiles) -> int:
