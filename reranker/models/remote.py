@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from reranker.models.endpoint import Endpoint, ServiceError
 from reranker.models.parallel import map_until
 
 Value = TypeVar("Value")
+_Float32 = Annotated[float, msgspec.Meta(gt=-3.4e38, lt=3.4e38)]
 _BATCH_SIZE = 32  # the most that Text Embeddings Inference (TEI) takes by default
 _BATCH_SECONDS = 300
 _RETRY_PAUSES = (1, 4, 15, 45)  # together over a minute, the usual window of a rate limit
@@ -36,7 +37,7 @@ class _TeiRank(msgspec.Struct):
 
 
 class _Embedding(msgspec.Struct):
-    embedding: list[float]
+    embedding: Annotated[list[_Float32], msgspec.Meta(min_length=1)]
     index: int | None = None
 
 
@@ -106,8 +107,6 @@ class RemoteEmbedder:
         body = self._model | {"input": _without_empty(texts)}
         post = partial(self._endpoint.post, shape=_EmbeddingReply, deadline=deadline)
         entries = map_until(deadline, self._endpoint.workers, post, [body])[0].data
-        if not all(entry.embedding for entry in entries):
-            raise ModelError(f"{self._endpoint.name} gave an empty vector: check its model")
         indexed = [(at if entry.index is None else entry.index, entry.embedding) for at, entry in enumerate(entries)]
         return _in_order(indexed, len(texts), self._endpoint)
 
