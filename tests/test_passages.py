@@ -32,7 +32,7 @@ def test_a_page_without_a_match_gives_its_start(query):
         ("how is the password reset", "Reset a password in the settings. "),
         ("rotating keys", "Each key is rotated monthly. "),
         ("CAFÉ", "Un café noir. "),
-        ("пароль", "Сброс: Пароль. "),
+        ("пароль", "Новый Пароль. "),
         ("如何重置密码", "在设置中重置密码。"),
         ("max_connections", "Raise max_connections first. "),
         ("पासवर्ड", "अपना पासवर्ड बदलें. "),
