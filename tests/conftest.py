@@ -5,9 +5,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import nodes
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Space, fresh_node, wrapper
+from support import Space, wrapper
 
 from reranker.cli import execute
 from reranker.local_node import VERSION
@@ -34,13 +35,37 @@ def cluster():
     """The URL of a real cluster. RERANKER_TEST_CLUSTER is a URL, `docker` or `local`."""
     choice = os.environ.get("RERANKER_TEST_CLUSTER") or ("docker" if has_docker() else "local")
     if choice == "local":
-        with fresh_node("test") as node:
-            yield node.url()
+        with nodes.running("knn") as url:
+            yield url
     elif choice == "docker":
         with container(os.environ.get("RERANKER_TEST_IMAGE", f"opensearchproject/opensearch:{VERSION}")) as running:
             yield f"http://{running.get_container_host_ip()}:{running.get_exposed_port(9200)}"
     else:
         yield choice
+
+
+@pytest.fixture(scope="session")
+def knn_cluster(cluster):
+    """The URL of an OpenSearch with k-NN: the cluster under test, if it has the plugin. Use the engine "lucene"."""
+    if nodes.has_knn(cluster):
+        yield cluster
+    else:
+        with nodes.running("knn") as url:
+            yield url
+
+
+@pytest.fixture(scope="session")
+def secured():
+    """OpenSearch 2.19 with k-NN, neural-search and security, as a `nodes.Secured`."""
+    with nodes.running("secured") as url:
+        yield nodes.Secured(url)
+
+
+@pytest.fixture(scope="session")
+def elasticsearch():
+    """The URL of a bare Elasticsearch 8."""
+    with nodes.running("elasticsearch") as url:
+        yield url
 
 
 def container(image):
