@@ -59,7 +59,7 @@ def test_retry_after_is_honoured_and_errors_back_off(collect):
 )
 def test_a_failed_request_is_no_empty_page_and_is_asked_again(collect, space, failure):
     with http_server(lambda request: failure if "coffee" in request.path else page(request)) as server:
-        collect(server, 'preset = "searxng"\nretries = 0', fails="1 page could not be had")
+        collect(server, 'preset = "searxng"\nretries = 0', fails="1 page could not be collected")
     assert [stored["query"] for stored in space.contents("web").values()] == ["tea & milk"]
     with http_server(page) as server:
         collect(server)
@@ -95,3 +95,82 @@ def test_any_api_is_a_few_lines_of_config(collect, space):
         collect(server, settings, '1\tsay "tea" now\n')
     assert server.seen[0].body == rb'{"text": "say \"tea\" now"}'
     assert urls(space.reranker().search('say "tea" now').hits) == ["a"]
+
+
+def searxng_with_a_blocked_engine():
+    """As in SearXNG's webutils.py: the cause gains "Suspended: " from the second failure on."""
+    causes = iter(["CAPTCHA"])
+
+    def answer(request):
+        results = [] if "nothing" in request.path else page(request)[1]["results"]
+        down = [["google", next(causes, "Suspended: CAPTCHA")]]
+        return 200, {"results": results[: int(params(request).get("pageno", 1)) == 1], "unresponsive_engines": down}, {}
+
+    return http_server(answer)
+
+
+def stored_urls(space):
+    return {stored["query"]: stored.get("url") for stored in space.contents("web").values()}
+
+
+def test_a_suspended_engine_does_not_lose_the_first_page(collect, space):
+    with searxng_with_a_blocked_engine() as server:
+        collect(server, 'preset = "searxng"\npages = 3', "tea\n")
+    assert (stored_urls(space), len(server.seen)) == ({"tea": ["tea/1"]}, 2)
+
+
+@pytest.mark.parametrize(
+    ("topics", "asked"), [("tea\nnothing", ["tea", "nothing"]), ("nothing\ntea", ["nothing", "water", "tea"])]
+)
+def test_a_query_without_results_is_stored_while_other_engines_work(collect, space, topics, asked):
+    with searxng_with_a_blocked_engine() as server:
+        collect(server, topics=topics)
+    assert stored_urls(space) == {"tea": ["tea/1"], "nothing": None}
+    assert [params(request)["q"] for request in server.seen] == asked
+
+
+def test_nothing_is_stored_once_all_of_searxngs_engines_are_down(collect, space):
+    replies = iter([{"results": ["a"], "unresponsive_engines": [["google", "CAPTCHA"]]}])
+    all_down = {"results": [], "unresponsive_engines": [["bing", "timeout"], ["google", "Suspended: CAPTCHA"]]}
+    with http_server(lambda _: (200, next(replies, all_down), {})) as server:
+        collect(server, topics="tea\ncoffee\nmilk", fails="2 pages")
+    assert stored_urls(space) == {"tea": ["a"]}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"),
+    [
+        ((429, {"error": "Your account has run out of searches."}, {}), "run out of searches"),
+        ((429, {}, {"Retry-After": "86400"}), "try again later"),
+        ((503, {}, {"Retry-After": "Fri, 31 Dec 2100 23:59:59 GMT"}), "try again later"),
+    ],
+)
+def test_a_spent_quota_ends_the_engines_run(collect, monkeypatch, refusal, cause):
+    monkeypatch.setenv("SERPAPI_API_KEY", "sesame")
+    with http_server(lambda _: refusal) as server:
+        outcome = collect(server, 'preset = "serpapi"', fails="2 pages")
+    assert len(server.seen) == 1 and cause in outcome.err
+
+
+def test_any_other_429_is_retried_even_with_an_invalid_retry_after(collect, space):
+    answers = iter([(429, {"error": "Too many searches this hour."}, {"Retry-After": "soon"})])
+    with http_server(lambda request: next(answers, None) or page(request)) as server:
+        collect(server, topics="tea")
+    assert stored_urls(space) == {"tea": ["tea/1"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked"),
+    [
+        ('engine = "baidu"', ["q=tea", "q=tea&pn=10", "q=tea&pn=20"]),
+        ('engine = "baidu", rn = 50', ["q=tea&rn=50", "q=tea&rn=50&pn=50", "q=tea&rn=50&pn=100"]),
+        ('engine = "yandex"', ["text=tea", "text=tea&p=1", "text=tea&p=2"]),
+        ('engine = "bing"', ["q=tea", "q=tea&first=2", "q=tea&first=3"]),
+    ],
+)
+def test_serpapis_engines_page_in_their_own_ways(collect, monkeypatch, settings, asked):
+    monkeypatch.setenv("SERPAPI_API_KEY", "sesame")
+    with http_server(lambda request: (200, {"organic_results": [{"link": str(request.at)}]}, {})) as server:
+        collect(server, f'preset = "serpapi"\npages = 3\nparams = {{ {settings} }}', "tea")
+    common = {"engine": settings.split('"')[1], "api_key": "sesame"}
+    assert [params(request) for request in server.seen] == [common | dict(parse_qsl(query)) for query in asked]

@@ -13,9 +13,9 @@ from reranker.errors import InputError, RerankerError, some
 def index(
     files: o.Files,
     prefix: o.Prefix,
-    engine: Annotated[str | None, Option(help="The engine of rows that name none. Default: the file's name.")] = None,
+    engine: Annotated[str | None, Option(help="For rows that name no engine. Default: the file's name.")] = None,
     columns: o.Columns = None,
-    key: Annotated[str, Option(help="The column by which results are the same.")] = "url",
+    key: Annotated[str, Option(help="The column that identifies a result.")] = "url",
     topics: o.Topics = None,
     field: o.Field = "title",
     query: o.Query = None,
@@ -37,7 +37,7 @@ def index(
         pages = batch.pages()
     recorder = Recorder(o.connect(cluster, settings), layout, pages, key)
     with progress("indexing pages", sum(map(len, pages.values()))) as advance:
-        outcome = recorder.record(pages, replace, advance)
+        outcome = recorder.record(pages, replace=replace, progress=advance)
     recorder.refresh()
     results = sum(len(page.url) for own in pages.values() for page in own)
     print(
@@ -59,19 +59,22 @@ def collect(
     """Ask HTTP search APIs for each topic, and record their pages."""
     from reranker.formats.topics import read_topics
     from reranker.indexing import collect as collecting
+    from reranker.indexing.api import Api
     from reranker.indexing.recording import Recorder
     from reranker.indexing.writing import Layout
 
-    layout, settings, texts = Layout(prefix, shards, replicas), o.configure(config), read_topics(topics, field)
+    layout, settings = Layout(prefix, shards, replicas), o.configure(config)
+    texts = read_topics(topics, field)
     if not settings.collect:
         raise InputError(f"{config} names no API: add a [collect.NAME] section")
-    apis = {name: collecting.Api(name, own) for name, own in settings.collect.items()}
+    apis = {name: Api(name, own) for name, own in settings.collect.items()}
     recorder = Recorder(o.connect(cluster, settings), layout, apis)
     with progress("collecting pages", len(apis) * len(texts)) as advance:
-        outcomes = collecting.collect(apis, texts, recorder, replace, advance)
+        outcomes = collecting.collect(apis, texts, recorder, replace=replace, progress=advance)
     print_table(["engine", "recorded", "already there", "missing"], [(name, *row) for name, row in outcomes.items()])
-    if missing := sum(outcome.failed for outcome in outcomes.values()):
-        raise RerankerError(f"{counted(missing, 'page')} could not be had: run the command again to ask for just those")
+    missing = sum(outcome.failed for outcome in outcomes.values())
+    if missing:
+        raise RerankerError(f"{counted(missing, 'page')} could not be collected: run the command again to retry")
 
 
 def load(
