@@ -5,24 +5,32 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import nodes
 import psutil
-from support import urls
+import pytest
+from support import free_port, urls
 
 from reranker import Reranker
+from reranker.errors import InputError, RerankerError
 from reranker.local_node import LocalNode
 
 
-def test_the_life_of_the_local_node(cli, monkeypatch):
+@pytest.fixture
+def home(monkeypatch):
+    """A RERANKER_HOME with no nodes and no plugins, which borrows the usual installation."""
     installed = LocalNode()
-    home = installed.home / "test-home"
-    shutil.rmtree(home, ignore_errors=True)
+    home = installed.home / nodes.unique("test-home")
     (home / "node").mkdir(parents=True)
     if (install := installed.home / f"opensearch-{installed.version}").exists():
         (home / install.name).symlink_to(install)
     monkeypatch.setenv("RERANKER_HOME", str(home))
+    yield home
+    LocalNode().stop()
+    shutil.rmtree(home)
+
+
+def test_the_life_of_the_local_node(cli, home):
     with ExitStack() as stack:
-        stack.callback(shutil.rmtree, home)
-        stack.callback(LocalNode().stop)
         with suppress(OSError):  # taken either way
             stack.enter_context(socket.create_server(("127.0.0.1", 9250)))
         bystander = stack.enter_context(subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE))
@@ -44,3 +52,31 @@ def test_the_life_of_the_local_node(cli, monkeypatch):
             assert all(s.laddr.ip.endswith("127.0.0.1") for s in sockets if s.status == psutil.CONN_LISTEN)
         assert cli("local", "stop").out == "stopped\n"
         assert bystander.poll() is None
+
+
+def test_a_node_gains_a_plugin_and_keeps_it_to_itself(home, monkeypatch):
+    plain, with_knn = LocalNode(), LocalNode(plugins=["knn"])
+    url = plain.start()
+    first_process = plain.process().pid
+    assert not nodes.has_knn(url)
+
+    with monkeypatch.context() as offline, pytest.raises(RerankerError, match="cannot install the plugin"):
+        offline.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+        with_knn.start()
+    assert plain.process().pid == first_process
+    assert list(home.glob("plugins-*/*")) == []
+
+    assert nodes.has_knn(with_knn.start())
+    second_process = plain.process().pid
+    with_knn.start()
+    assert plain.process().pid == second_process != first_process
+    assert list(home.glob("opensearch-*/libexec/opensearch/plugins/*")) == []
+    assert LocalNode("other").plugins() == set()
+
+    plain.stop()
+    assert nodes.has_knn(plain.start())
+
+
+def test_an_unknown_plugin_is_refused():
+    with pytest.raises(InputError, match="did you mean 'knn'"):
+        LocalNode(plugins=["k-nn"])

@@ -27,8 +27,8 @@ def index(
     config: o.ConfigFile = None,
 ) -> None:
     """Store result files as one recorded engine for each search engine."""
+    from reranker.indexing.indices import Layout
     from reranker.indexing.recording import Recorder
-    from reranker.indexing.writing import Layout
     from reranker.runset import RunSet
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
@@ -60,8 +60,8 @@ def collect(
     from reranker.formats.topics import read_topics
     from reranker.indexing import collect as collecting
     from reranker.indexing.api import Api
+    from reranker.indexing.indices import Layout
     from reranker.indexing.recording import Recorder
-    from reranker.indexing.writing import Layout
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     texts = read_topics(topics, field)
@@ -94,8 +94,8 @@ def load(
 
     from reranker.engines.retrieval_models import MODELS
     from reranker.formats.documents import read_documents
+    from reranker.indexing.indices import Layout
     from reranker.indexing.loading import Loader
-    from reranker.indexing.writing import Layout
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     # `--model bm25 lm` leaves `lm` among the paths.
