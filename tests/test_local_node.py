@@ -80,3 +80,9 @@ def test_a_node_gains_a_plugin_and_keeps_it_to_itself(home, monkeypatch):
 def test_an_unknown_plugin_is_refused():
     with pytest.raises(InputError, match="did you mean 'knn'"):
         LocalNode(plugins=["k-nn"])
+
+
+def test_a_home_with_a_space_is_refused_before_any_download(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("RERANKER_HOME", str(tmp_path / "my files"))
+    cli("local", "start", fails="without spaces")
+    assert list(tmp_path.iterdir()) == []

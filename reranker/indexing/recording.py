@@ -1,6 +1,7 @@
 """Stores result pages as recorded engines."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +41,7 @@ class Recorder:
 
     def __init__(self, cluster: Cluster, layout: Layout, engines: Iterable[str], key: str = "url") -> None:
         self._cluster, self._layout, self._key = cluster, layout, key
+        self._page_id = cache(page_id)  # the engines mostly have the same queries
         self.indices = layout.indices(engines)
         self._stamps = existing(cluster, self.indices, "recorded")
 
@@ -47,7 +49,7 @@ class Recorder:
         """Those of `queries` that `engine` has no page for."""
         if engine not in self._stamps:
             return list(queries)
-        wanted = ((self.indices[engine], page_id(query), query) for query in queries)
+        wanted = ((self.indices[engine], self._page_id(query), query) for query in queries)
         return [query for (_, _, query), source in writing.stored(self._cluster, wanted) if not source]
 
     def record(self, pages: Mapping[str, Sequence[Page]], *, replace: bool, progress: Progress) -> Recorded:
@@ -81,7 +83,7 @@ class Recorder:
                 raise InputError(f"a query of {engine} has no text: {fix}")
             if len(page.query) > LONGEST_QUERY:
                 raise InputError(f"a query of {engine} is over {LONGEST_QUERY:,} characters: shorten it")
-            other = by_id.setdefault(page_id(page.query), page)
+            other = by_id.setdefault(self._page_id(page.query), page)
             if other is not page:
                 raise InputError(_shared(page, other))
         return [(self.indices[engine], id_, page) for id_, page in by_id.items()]

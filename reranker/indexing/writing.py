@@ -23,7 +23,7 @@ BULK_BYTES = 4 << 20
 BULK_DOCUMENTS = 5000
 LARGEST_DOCUMENT = 90 << 20  # a node takes requests of 100 MB
 RETRIES = 8
-CONCURRENT_REQUESTS = 3
+CONCURRENT_REQUESTS = 3  # a request to one shard keeps only one of the node's threads busy
 
 
 class _Batch(NamedTuple):

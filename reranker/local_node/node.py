@@ -55,8 +55,8 @@ class LocalNode:
         self.folder = self.home / name
         self._installation = Installation(self.home, self.version)
         self._wanted_plugins = set(plugins)
-        for plugin in self._wanted_plugins - PLUGINS.keys():
-            raise unknown("plugin", plugin, PLUGINS)
+        if unknown_plugins := self._wanted_plugins - PLUGINS.keys():
+            raise unknown("plugin", min(unknown_plugins), PLUGINS)
         self._settings = _SETTINGS | {f"path.{part}": str(self.folder / part) for part in ("data", "logs")}
         self._settings |= settings or {}
 
@@ -86,6 +86,8 @@ class LocalNode:
 
         A node that runs without one of its `plugins` is restarted, after the download has succeeded.
         """
+        if " " in str(self.folder):  # OpenSearch's script splits Java's options at spaces
+            raise RerankerError(f"OpenSearch cannot run in {self.folder}: set RERANKER_HOME to a path without spaces")
         with self._locked():
             plugins = self.plugins() | self._wanted_plugins
             if not self.process() or plugins != self.plugins():
