@@ -1,9 +1,7 @@
 """Run files and result files as engines: what `fuse`, `tune`, `overlap` and `index` work on."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +10,8 @@ from msgspec.structs import replace
 from reranker.config import Config, EngineConfig
 from reranker.errors import InputError
 from reranker.formats.pages import Page, Query, same_query
-from reranker.formats.results import Reading, is_run, read_pages
-from reranker.formats.text import PathLike, file_names
+from reranker.formats.results import Reading
+from reranker.formats.sources import Runs, read_sources
 from reranker.fusion.lists import Table, check_weights, merge
 from reranker.fusion.votes import Ints, Votes
 from reranker.prefetch import prefetch_map
@@ -23,18 +21,23 @@ if TYPE_CHECKING:
 
 
 class RunSet:
-    """Every engine in some files, with its answer to each query."""
+    """Every engine in some runs, with its answer to each query.
 
-    def __init__(self, paths: Sequence[PathLike], reading: Reading | None = None) -> None:
-        self._reading = reading = reading or Reading()
+    Args:
+        runs: a list of runs, or a dict from a name to each. A run is a path, a data frame, or a dict from each query
+            to `{document: score}` or to a ranked list. In a list, a file goes by its name, and any other run is
+            called `run1`, `run2`, ... by its place.
+        reading: how to read result files.
+    """
+
+    def __init__(self, runs: Runs, reading: Reading | None = None) -> None:
+        self._reading = reading or Reading()
         self._runs: dict[str, Run] = {}
         self._pages: dict[str, list[Page]] = {}
         self._in_file_order: dict[str, None] = {}
-        files = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-        names = [reading.engine or name for name in file_names(files)]
-        for path, name, run in zip(files, names, prefetch_map(self._as_run, files, lead=2, threads=2), strict=True):
-            self._add(path, name, run)
-            self._in_file_order |= dict.fromkeys([*self._runs, *self._pages])
+        for engines in read_sources(runs, self._reading):
+            for name, results in engines.items():
+                self._add(name, results)
         if twice := self._runs.keys() & self._pages.keys():
             raise InputError(f"two engines are named {min(twice)!r}: rename the run file")
         self.engines = sorted([*self._runs, *self._pages])
@@ -115,21 +118,14 @@ class RunSet:
                 ranked.place(settings[name].base_url, private=settings[name].key is False)
             yield query, merge(lists, identity, weights, config.repeats)
 
-    def _as_run(self, path: Path) -> "Run | None":
-        if self._reading.columns or not is_run(path):
-            return None
-        from reranker.formats.runs import read_run
-
-        return read_run(path, self._reading.on_bad)
-
-    def _add(self, path: Path, name: str, run: "Run | None") -> None:
-        if run is None:
-            for engine, pages in read_pages(path, name, self._reading).items():
-                self._pages.setdefault(engine, []).extend(pages)
+    def _add(self, name: str, results: "Run | list[Page]") -> None:
+        self._in_file_order[name] = None
+        if isinstance(results, list):
+            self._pages.setdefault(name, []).extend(results)
         elif self._reading.engine:
-            self._pages.setdefault(name, []).extend(self._with_text(run))
+            self._pages.setdefault(name, []).extend(self._with_text(results))
         else:
-            self._runs[name] = run
+            self._runs[name] = results
 
     def _with_text(self, run: "Run") -> list[Page]:
         return [replace(page, query=self._reading.topics.get(page.query_id or "", "")) for page in run.pages()]

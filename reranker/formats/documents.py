@@ -13,7 +13,7 @@ LONGEST_ID = 512  # bytes: OpenSearch's limit
 _TEXT = "text contents content body abstract passage description summary snippet"
 _NAMES = Names(
     [("id", "url"), ("text", "title")],
-    id="id docid docno documentid pid",
+    id="id docno docid documentid pid",
     url="url link",
     title="title headline",
     text=_TEXT,

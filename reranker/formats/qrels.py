@@ -6,8 +6,9 @@ from itertools import chain
 from pathlib import Path
 
 from reranker.errors import InputError
+from reranker.formats.frames import Frame, frame_records, is_frame
 from reranker.formats.records import Located, Names, Record, find_header, json_records, table, text_of, unguarded
-from reranker.formats.text import blocks, content_lines, head
+from reranker.formats.text import PathLike, blocks, content_lines, head
 
 Judgment = tuple[str, str, int, str]  # query, document, grade, and the subtopic of a diversity judgment
 
@@ -16,7 +17,7 @@ _TIDY = re.compile(r"(?:(?!#)[!-~]++[ \t]++[!-~]++[ \t]++[!-~]++[ \t]++-?[0-9]{1
 _NAMES = Names(
     [("query_id",), ("doc_id",), ("grade",)],
     query_id="queryid qid topicid topic query",
-    doc_id="docid corpusid docno documentid id url link",
+    doc_id="docno docid corpusid documentid id url link",
     grade="grade relevance rel label judgment score",
     subtopic="subtopic subtopicid iteration",
     copies="copies",
@@ -27,12 +28,20 @@ class UngradedError(InputError):
     """A sound file with no grade in it."""
 
 
-def read_qrels(path: Path) -> Iterator[Judgment]:
+def read_qrels(source: PathLike | Frame) -> Iterator[Judgment]:
     """TREC's four columns, three without the iteration, or a table with a header. An empty grade is no judgment."""
+    if is_frame(source):
+        name = "the qrels frame"
+        return _judgments(name, _record_rows(frame_records(source, _NAMES, name)))
+    path = Path(str(source))
     if set(map(bool, map(_TIDY.fullmatch, blocks(path)))) == {True}:  # as in nearly all files: no line needs a look
         return chain.from_iterable(map(_in_columns, map(str.split, blocks(path))))
-    if not (judgments := [checked(f"{path}, {where}", *cells) for where, *cells in _rows(path)]):
-        raise UngradedError(f"{path} has no judgments: check the file, or fill in its grades")
+    return _judgments(path, _rows(path))
+
+
+def _judgments(source: object, rows: Iterator[tuple[str, ...]]) -> Iterator[Judgment]:
+    if not (judgments := [checked(f"{source}, {where}", *cells) for where, *cells in rows]):
+        raise UngradedError(f"{source} has no judgments: check the file, or fill in its grades")
     return iter(judgments)
 
 
@@ -77,11 +86,16 @@ def _ids(record: Record) -> list[str]:
     return [_cell(record, "doc_id"), *filter(None, map(str.strip, _cell(record, "copies").split(" | ")))]
 
 
+def _record_rows(records: Iterator[Located]) -> Iterator[tuple[str, ...]]:
+    for where, record in records:
+        if grade := _cell(record, "grade"):
+            for doc in _ids(record):
+                yield where, _cell(record, "query_id"), _cell(record, "subtopic") or "0", doc, grade
+
+
 def _rows(path: Path) -> Iterator[tuple[str, ...]]:
     if records := _records(path):
-        for where, record in records:
-            for doc in _ids(record) if (grade := _cell(record, "grade")) else ():
-                yield where, _cell(record, "query_id"), _cell(record, "subtopic") or "0", doc, grade
+        yield from _record_rows(records)
         return
     width = 0
     for number, line in content_lines(path):

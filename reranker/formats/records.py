@@ -42,10 +42,10 @@ class Names:
         plain = [re.sub(r"[\W_]+", "", name.casefold()) for name in names]
         chosen: dict[int, str] = {}
         for field, usual in self._usual.items():
-            matches = (plain.index(name) for name in usual if name in plain)
-            at = names.index(field) if field in names else next((at for at in matches if at not in chosen), None)
-            if at is not None:
-                chosen[at] = field
+            matches = [at for at, name in enumerate(plain) if name in usual and at not in chosen]
+            if matches:
+                _, _, best = min((usual.index(plain[at]), names[at] != field, at) for at in matches)
+                chosen[best] = field
         result: dict[str, None] = {}
         for at, name in enumerate(names):
             name = chosen.get(at) or name.strip() or f"column_{at + 1}"

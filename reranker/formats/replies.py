@@ -13,7 +13,7 @@ _RESULT = {
     "url": "url link href uri resulturl pageurl landingpage address",
     "rank": "rank position pos ranking",
     "score": "score",
-    "id": "id docid docno documentid resultid",
+    "id": "docno docid documentid corpusid pid passageid id resultid",  # PyTerrier's docid is only a row number
     "title": "title headline",
     "snippet": "snippet description summary passage content abstract",
 }

@@ -47,9 +47,14 @@ def is_run(path: Path) -> bool:
 
 def read_pages(path: Path, name: str, reading: Reading) -> dict[str, list[Page]]:
     """The pages of each engine in a file. `name` is the engine of rows that name none."""
+    return pages_of(_records(path, reading), path, name, reading)
+
+
+def pages_of(rows: Iterator[Located], path: object, name: str, reading: Reading) -> dict[str, list[Page]]:
+    """The same for rows from anywhere. `path` is what a message calls their source."""
     drafts: dict[tuple[str, str, str], Draft] = {}
     before = None
-    for where, row in _records(path, reading):
+    for where, row in rows:
         if (about := (row.pop("engine", None), row.pop("query_id", None), row.pop("query", None))) != before:
             before, (engine, query_id, query) = about, map(text_of, about)
             query = query or reading.topics.get(query_id) or reading.query or ""

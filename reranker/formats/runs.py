@@ -6,18 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from reranker.errors import InputError
+from reranker.errors import InputError, needs_extra
+from reranker.formats.frames import cells
 from reranker.formats.pages import Page
 from reranker.formats.records import OnBad, refuse
 from reranker.formats.text import blocks
 from reranker.fusion.votes import Floats, Ints
 from reranker.prefetch import prefetch_map
+
+with needs_extra("eval"):
+    import polars as pl
 
 _Part = list[tuple[str, pl.Series, NDArray[np.float32]]]
 
@@ -85,6 +88,24 @@ def read_run(path: Path, on_bad: OnBad = refuse) -> Run:
     return Run(pl.concat(frame for frame, _ in frames))
 
 
+def frame_run(columns: dict[str, Any]) -> Run | None:
+    """A run from a data frame's `query_id`, `id` and `score`, or None if some row needs a closer look."""
+    try:
+        score = pl.Series(np.asarray(columns["score"].to_numpy(), np.float64))
+    except (TypeError, ValueError):
+        return None
+    frame = pl.DataFrame({"query": _texts(columns["query_id"]), "doc": _texts(columns["id"]), "score": score})
+    is_sound = (pl.col("query") != "") & (pl.col("doc") != "") & pl.col("score").is_finite()
+    return Run(frame) if len(frame) and frame.select(is_sound.fill_null(False).all()).item() else None
+
+
+def _texts(column: Any) -> pl.Series:
+    if not (isinstance(column, pl.Series) and column.dtype == pl.String):
+        column = pl.Series([None if cell is None else str(cell) for cell in cells(column)], dtype=pl.String)
+    texts: pl.Series = column.str.strip_chars()
+    return texts
+
+
 def _tidy_block(block: str) -> tuple[pl.DataFrame, int] | None:
     """Reads lines of six fields with one space or tab between them, as nearly all runs have. Also counts them."""
     data = block.encode().replace(b"\t", b" ") + b"\n" * (block[-1] != "\n")
@@ -111,8 +132,8 @@ def _any_block(block: str, path: Path, lines_before: int, on_bad: OnBad) -> tupl
     query, doc, score = (pl.col("fields").list.get(at, null_on_oob=True) for at in (0, 2, 4))
     frame = frame.with_columns(query=query, doc=doc, score=score.cast(pl.Float64, strict=False))
     good = (pl.col("fields").list.len() == len(_SCHEMA)) & pl.col("score").is_finite().fill_null(False)
-    for number, cells in frame.filter(~good).select("number", "fields").iter_rows():
-        why = f"the score {cells[4][:40]!r} is not a number" if len(cells) == 6 else f"{len(cells)} columns, not six"
+    for number, found in frame.filter(~good).select("number", "fields").iter_rows():
+        why = f"the score {found[4][:40]!r} is not a number" if len(found) == 6 else f"{len(found)} columns, not six"
         on_bad(f"{path}, line {number}: {why}; write it as 'query Q0 document rank score tag'")
     return frame.filter(good).select("query", "doc", "score"), len(lines)
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reranker.errors import InputError, some
+from reranker.formats.frames import Frame, frame_records, is_frame
 from reranker.formats.pages import LONGEST_QUERY
 from reranker.formats.records import Located, Names, find_header, json_records, table, text_of
-from reranker.formats.text import content_lines, ending, head, open_text
+from reranker.formats.text import PathLike, content_lines, ending, head, open_text
 
 _FIELDS = {
     "id": "queryid qid topicid id number num",
-    "title": "query title text querytext keyword question",
+    "title": "title query text querytext keyword question",
     "description": "description desc",
     "narrative": "narrative narr",
 }
@@ -26,11 +27,13 @@ _ID_THEN_TEXT = (r"([^\t]+?)\s*\t\s*(.+)", r"([\w.-]*\d[\w.-]*)\s*[:,;|]\s*(.+)"
 log = logging.getLogger("reranker")
 
 
-def read_topics(path: Path, field: str = "title") -> dict[str, str]:
+def read_topics(source: PathLike | Frame, field: str = "title") -> dict[str, str]:
     """Each topic's id and text. `field` may name several, as in "title+description"."""
     fields = _NAMES.standard(tuple(re.split(r"[+,]", field)))
     topics: dict[str, str] = {}
-    for number, (where, record) in enumerate(_records(path), 1):
+    path = "the topics frame" if is_frame(source) else source
+    records = frame_records(source, _TEXT_ONLY, path) if is_frame(source) else _records(Path(str(source)))
+    for number, (where, record) in enumerate(records, 1):
         topic = text_of(record.get("id", number))
         text = " ".join(word for name in fields for word in text_of(record.get(name)).split())
         if not topic or not text:

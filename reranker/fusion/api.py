@@ -27,7 +27,7 @@ def fuse(
         raise InputError("fuse() takes a dict from each engine's name to its ranked list")
     if weights:
         check_weights(weights, lists)
-    ranked = {name: _ranked(name, results) for name, results in lists.items()}
+    ranked = {name: ranked_list(name, results) for name, results in lists.items()}
     return Ranking(merge(ranked, identity, weights or {}, repeats), METHODS.parse(method))
 
 
@@ -36,7 +36,8 @@ def in_run_order(scores: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
     return sorted(scores.items(), key=lambda pair: (float(pair[1]), str(pair[0])), reverse=True)
 
 
-def _ranked(engine: str, results: Any) -> RankedList:
+def ranked_list(engine: str, results: Any) -> RankedList:
+    """One engine's results, in any form that `fuse` takes."""
     try:
         if not isinstance(results, list):
             if isinstance(results, str | bytes | Set):
