@@ -3,12 +3,14 @@
 import os
 import random
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.measuring import RERANKER, process, shown, timed
 from reranker import evaluate, tune
 from reranker.engines.retrieval_models import MODELS
+from reranker.evaluation.significance import p_statement
 from reranker.formats.documents import read_documents
 from reranker.fusion.methods import METHODS
 from reranker.identity.content import same_content
@@ -20,16 +22,8 @@ Rows = Iterator[tuple[str, ...]]
 
 def vaswani_runs(bench: Bench) -> list[Path]:
     prefix, cluster = f"{bench.prefix}-v", ("--cluster", bench.url)
-    process(
-        *RERANKER,
-        "load",
-        VASWANI / "doc-text.trec",
-        "--prefix",
-        prefix,
-        "--model",
-        ",".join(MODELS.functions),
-        *cluster,
-    )
+    every_model = ",".join(MODELS.functions)
+    process(*RERANKER, "load", VASWANI / "doc-text.trec", "--prefix", prefix, "--model", every_model, *cluster)
     runs = [bench.folder / f"{model}.run" for model in MODELS.functions]
     for run in runs:
         process(*RERANKER, "run", VASWANI / "query-text.trec", "--indices", f"{prefix}-{run.stem}", "-o", run, *cluster)
@@ -45,22 +39,26 @@ def models(bench: Bench) -> Rows:
 
 def methods(bench: Bench) -> Rows:
     fedweb, fused = DATA / "fedweb13", bench.folder / "fused.run"
+    dl19 = DATA / "collections/trec-dl19"
     sets = [
         (fedweb / "FW13-QRELS-RM.txt", [fedweb / "results.csv"], fedweb / "duplicates.txt"),
         (DATA / "robust03/robust03_qrels.txt", sorted(DATA.glob("robust03/input.*")), None),
         (VASWANI / "qrels", [run for run in vaswani_runs(bench) if run.stem != "boolean"], None),
+        (dl19 / "qrels.full.txt", sorted(dl19.glob("runs/*")), None),
     ]
     for method in METHODS.functions:
         cells, seconds = [], []
         for qrels, files, duplicates in sets:
-            norm = "(norm=rank)" * (method.startswith("comb") and files[0].suffix == ".csv")  # FedWeb has no scores
+            lacks_scores = files[0].parent == fedweb
+            norm = "(norm=rank)" if method.startswith("comb") and lacks_scores else ""
             seconds.append(process(*RERANKER, "fuse", *files, "--method", method + norm, "-o", fused).seconds)
             scores = evaluate(qrels, fused, ["nDCG@20", "nDCG@100"], duplicates=duplicates).overall.values()
             cells.append(" / ".join(f"{score:.3f}" for score in scores))
         yield f"`{method}`", *cells, shown(seconds[1])
-    times, tunings = zip(*(timed(lambda own=own: tune(*own[:2], duplicates=own[2])) for own in sets), strict=True)
+    outcomes = [timed(partial(tune, qrels, files, duplicates=duplicates)) for qrels, files, duplicates in sets]
+    times, tunings = zip(*outcomes, strict=True)
     yield "best single engine", *(f"{tuning.best_engine:.3f}" for tuning in tunings), ""
-    yield "`tune`", *(f"{tuning.tuned:.3f} (p = {tuning.p:.2g})" for tuning in tunings), shown(times[1])
+    yield "`tune`", *(f"{tuning.tuned:.3f} ({p_statement(tuning.p)})" for tuning in tunings), shown(times[1])
 
 
 def content(bench: Bench) -> Rows:
@@ -71,7 +69,8 @@ def content(bench: Bench) -> Rows:
     def edited(text: str, edits: int) -> str:
         words = text.split()
         for _ in range(edits):
-            at, (removed, added) = draw.randrange(len(words)), draw.choice([(1, 0), (0, 1), (1, 1)])
+            at = draw.randrange(len(words))
+            removed, added = draw.choice([(1, 0), (0, 1), (1, 1)])
             words[at : at + removed] = draw.sample(vocabulary, added)
         return " ".join(words)
 
@@ -86,7 +85,7 @@ def content(bench: Bench) -> Rows:
 
 
 TABLES = {
-    "methods": (("method", "FedWeb 2013", "Robust 2003", "Vaswani", "time on Robust"), (methods,)),
+    "methods": (("method", "FedWeb 2013", "Robust 2003", "Vaswani", "DL 2019", "time on Robust"), (methods,)),
     "models": (("model", "nDCG@20", "AP", "P@10"), (models,)),
     "content": (("documents copied", "words edited", "precision", "recall"), (content,)),
 }

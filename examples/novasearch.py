@@ -36,28 +36,31 @@ def reranker(*arguments: object) -> None:
         sys.exit(done.stderr.strip())
 
 
+def print_row(name: str, cells: list[str]) -> None:
+    print(f"{name:12}" + "".join(f"{cell:18}" for cell in cells).rstrip(), flush=True)
+
+
+data = Path(os.environ.get("RERANKER_DATA", "../shared/data"))
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument(
-    "folder", nargs="?", type=Path, default=Path(os.environ.get("RERANKER_DATA", "../shared/data"), "fedweb13")
-)
+parser.add_argument("folder", nargs="?", type=Path, default=data / "fedweb13")
 parser.add_argument("--prefix", default="novasearch")
 options = parser.parse_args()
 folder = options.folder
+qrels, duplicates = folder / "FW13-QRELS-RM.txt", folder / "duplicates.txt"
+engines = ("--indices", f"{options.prefix}-*")
 
 print("FedWeb 2013: the ranks are real, the URLs are stand-ins, and there are no titles.", flush=True)
 reranker("index", folder / "results.csv", "--prefix", options.prefix)
 with TemporaryDirectory() as scratch:
     run = Path(scratch, "fused.run")
-    for title, (votes, order) in RECIPES.items():
-        print(f"\n{title}\n\n{'method':12}" + "".join(f"{name:18}" for name in MEASURES).rstrip())
+    for title, (flags, order) in RECIPES.items():
+        print(f"\n{title}\n")
+        print_row("method", MEASURES)
         for method, published in PAPER.items():
-            reranker(
-                "run", folder / "topics.tsv", "--indices", f"{options.prefix}-*", "--method", method, *votes, "-o", run
-            )
-            scores = evaluate(
-                folder / "FW13-QRELS-RM.txt", run, MEASURES, duplicates=folder / "duplicates.txt", duplicate_order=order
-            )
+            reranker("run", folder / "topics.tsv", *engines, "--method", method, *flags, "-o", run)
+            scores = evaluate(qrels, run, MEASURES, duplicates=duplicates, duplicate_order=order)
             cells = [f"{score:.4f}" for score in scores.overall.values()]
-            for at, figure in enumerate(published if votes else []):
-                cells[at] += f" ({figure:.4f})"
-            print(f"{method:12}" + "".join(f"{cell:18}" for cell in cells).rstrip(), flush=True)
+            if order == "qrels":  # only this recipe can be compared with the paper
+                for at, figure in enumerate(published):
+                    cells[at] += f" ({figure:.4f})"
+            print_row(method, cells)

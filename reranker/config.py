@@ -1,9 +1,7 @@
-"""`reranker.toml`: its keys, their limits, and reading and writing it."""
+"""`reranker.toml`: its keys, their limits, and reading it."""
 
-import json
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -174,24 +172,6 @@ def secret(name: str, value: str) -> str:
     if not _VARIABLE.fullmatch(value):
         raise InputError(f'{name} must come from the environment: write {name} = "${{SOME_VARIABLE}}"')
     return from_environment(value).strip()
-
-
-def to_toml(table: dict[str, Any], comments: Iterable[str] = ()) -> str:
-    """Top-level values, then a section for each table. Deeper tables are written inline."""
-    lines = [f"# {comment}" for comment in comments]
-    lines += [f"{name} = {_toml(value)}" for name, value in table.items() if not isinstance(value, dict)]
-    for name, section in table.items():
-        if isinstance(section, dict) and section:
-            lines += ["", f"[{name}]", *(f"{_toml(key)} = {_toml(value)}" for key, value in section.items())]
-    return "\n".join(lines) + "\n"
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _place_files(raw: dict[str, Any], folder: Path) -> None:

@@ -1,17 +1,20 @@
 import csv
 import json
-import random
-import tomllib
+import re
+import subprocess
+import sys
 from math import log2
 
 import ir_measures
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from reranker import InputError, compare, evaluate, fuse, tune
-from reranker.evaluation.comparison import holm
+from reranker import InputError, RerankerError, compare, evaluate, fuse
+from reranker.evaluation.significance import holm
 
 
 def score(grades, docs, measure, **options):
@@ -129,7 +132,7 @@ def test_tables_and_plots(cli, write, tmp_path):
     assert r"| a\|$ | 1.0000 |" in cli("eval", *files, "-m", "AP", "--format", "markdown", *plots).out
     assert (tmp_path / "curves.png").read_bytes()[1:4] == b"PNG"
     assert "<svg" in (tmp_path / "gains.svg").read_text()
-    assert json.loads(cli("eval", *files, "-m", "AP", "--format", "json").out)[1]["losses"] == 1
+    assert json.loads(cli("eval", *files, "-m", "AP", "--format", "json").out) == {"a|$": {"AP": 1}, "b": {"AP": 0.5}}
     assert json.loads(cli("eval", *files, "-m", "AP", "-q", "--json").out)["b"] == {"AP": {"1": 0.5}}
 
 
@@ -186,36 +189,105 @@ def test_overlap_by_hand(cli, write):
     }
 
 
-@pytest.fixture
-def one_good_engine(write):
-    draw, qrels = random.Random(0), {str(query): {f"d{n}": 1 for n in range(5)} for query in range(30)}
-    noise = {"good": 0.5, "bad1": 50, "bad2": 50, "bad3": 50}
-    lines = {
-        engine: [f"{q} Q0 d{n} 0 {(n < 5) + draw.gauss(0, spread)} r" for q in qrels for n in range(50)]
-        for engine, spread in noise.items()
-    }
-    return qrels, [write(f"{engine}.run", "\n".join(own)) for engine, own in lines.items()]
+@pytest.mark.parametrize("run", [{1: {}}, {1: []}, {1: fuse({"e": []})}, {}, {1: {}, 2: {"a": 1}}])
+def test_a_run_that_found_nothing_scores_zero(run):
+    scored = evaluate({1: {"a": 1}}, run, ["AP", "nDCG@10", "Bpref", "F1", "Judged@5", "RR@5", "NumRel"])
+    assert scored.overall == {"AP": 0, "nDCG@10": 0, "Bpref": 0, "F1": 0, "Judged@5": 0, "RR@5": 0, "NumRel": 1}
+    assert scored.missing == ["1"]
 
 
-def test_tuning_finds_the_good_engine_and_its_config_is_taken_unchanged(one_good_engine, cli, tmp_path):
-    qrels, files = one_good_engine
-    tuning = tune(qrels, files, "nDCG@10")
-    assert tuning.holds_up and tuning.tuned > tuning.rrf + 0.2 and tuning.best_engine_name == "good"
-    assert tuning == tune(qrels, files[::-1], "nDCG@10")
-    tuning.save(config := tmp_path / "tuned.toml")
-    assert tomllib.loads(config.read_text())["depth"] == 50
-    cli("fuse", *files, "--config", config, "-o", tmp_path / "tuned.run")
-    assert evaluate(qrels, tmp_path / "tuned.run", "nDCG@10")["nDCG@10"] == pytest.approx(tuning.tuned, abs=0.03)
+@pytest.mark.parametrize(
+    ("in_run", "in_qrels", "cause"),
+    [
+        ("MB001", "1", "a prefix"),
+        ("51", "topic-051", "a prefix"),
+        ("001", "1", "leading zeros"),
+        (1.0, "1", "a decimal point"),
+        ("MB1", "mb1", "letter case"),
+        ('"7"', "7", "spaces or quotes"),
+        ("intro.txt", "intro", "a file ending"),
+    ],
+)
+def test_ids_that_are_written_in_two_ways_are_named(in_run, in_qrels, cause):
+    words = re.escape(f"{str(in_run)!r} where the qrels have {in_qrels!r}, which differ only in {cause}")
+    with pytest.raises(InputError, match=f"no query in common.*{words}"):
+        evaluate({in_qrels: {"a": 1}}, {in_run: ["a"]})
+    with pytest.raises(InputError, match=f"no document in common.*{words}"):
+        evaluate({"q": {in_qrels: 1}}, {"q": [in_run]})
 
 
-def test_resource_selection(one_good_engine):
-    tuning = tune(*one_good_engine, "nDCG@10", max_engines=1)
-    assert tuning.config.weights == {"bad1": 0, "bad2": 0, "bad3": 0}
-    assert tuning.all_engines > tuning.rrf
+@pytest.mark.parametrize("command", ["eval", "tune", "overlap"])
+def test_every_command_names_a_prefix_on_the_query_ids(cli, write, command):
+    qrels, run = write("qrels", "1 0 11 1\n"), write("r.run", "MB001 Q0 11 1 1 r\n")
+    arguments = (run, "--qrels", qrels) if command == "overlap" else (qrels, run)
+    cli(command, *arguments, fails="'MB001' where the qrels have '1', which differ only in a prefix")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_tuning_claims_no_gain_from_shuffled_labels(one_good_engine, seed):
-    draw, (qrels, files) = random.Random(seed), one_good_engine
-    tuning = tune({query: {f"d{n}": 1 for n in draw.sample(range(50), 5)} for query in qrels}, files, "nDCG@10")
-    assert (tuning.holds_up, tuning.config.method, tuning.config.weights) == (False, "rrf", {})
+def test_query_ids_that_meet_only_in_part_get_a_warning(cli, write):
+    qrels = write("qrels", "99 0 a 1\n100 0 a 1\n")
+    assert "leading zeros" in cli("eval", qrels, write("r.run", "099 Q0 a 1 1 r\n100 Q0 a 1 1 r\n")).err
+    assert "differ" not in cli("eval", qrels, write("s.run", "98 Q0 a 1 1 r\n100 Q0 a 1 1 r\n")).err
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_data_frames_are_read_by_their_rows(library):
+    qrels = library.DataFrame({"qid": [1, 2], "docno": ["11", "12"], "label": [1, 1]})
+    run = library.DataFrame({"qid": [1, 1, 2, 2], "docno": ["12", "11", "12", "11"], "score": [0.1, 0.9, 1.0, 2.0]})
+    scored = evaluate(qrels, run, "RR")
+    assert scored.to_frame().to_dict("list") == {"query_id": ["1", "2"], "RR": [1, 0.5]}
+    assert evaluate(qrels, run[:0], "RR")["RR"] == 0
+    perfect = {1: ["11"], 2: ["12"]}
+    assert [row.value for row in compare(qrels, [run, perfect], "RR")] == [0.75, 1]
+    assert [row.value for row in compare(qrels, [run, run[:2]], "RR")] == [0.75, 0.5]
+    assert [row.run for row in compare(qrels, {"frame": run, "dict": perfect}, "RR")] == ["frame", "dict"]
+
+
+@pytest.mark.parametrize("docs", ["a", {"a"}, pd.DataFrame({"a": [1]}), 5])
+def test_what_has_no_ranking_is_refused(docs):
+    with pytest.raises(InputError, match="a query's results must be"):
+        score({"a": 1}, docs, "RR")
+
+
+@pytest.mark.parametrize(("qrels", "run"), [(None, {}), ({}, {}), ([("1", "a", 1)], {}), ({"1": {"a": 1}}, None)])
+def test_arguments_of_the_wrong_kind_are_refused(qrels, run):
+    with pytest.raises(InputError):
+        evaluate(qrels, run)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("map", "AP"), ("ndcg_cut.3", "nDCG@3"), ("ndcg_cut_3", "nDCG@3"), ("NDCG_CUT_3", "nDCG@3"), ("P_3", "P@3"),
+        ("P.3", "P@3"), ("recip_rank", "RR"), ("recall_2", "R@2"), ("map_cut.2", "AP@2"), ("success_1", "Success@1"),
+        ("set_F", "SetF"), ("num_rel_ret", "NumRet(rel=1)"), ("iprec_at_recall_0.50", "IPrec@0.5"),
+    ],
+)  # fmt: skip
+def test_trec_eval_names(theirs, ours):
+    grades, docs = {"a": 1, "b": 2, "c": 1}, [*"xayzb"]
+    assert score(grades, docs, theirs) == score(grades, docs, ours)
+
+
+def test_a_trec_eval_name_may_list_cutoffs():
+    assert evaluate({"q": {"a": 1}}, {"q": ["a"]}, "P.1,2").overall == {"P_1": 1, "P_2": 0.5}
+
+
+@pytest.mark.parametrize("measure", ["P_0", "P_10x", "P_1.5", "P_5,", "recip_rank_5", "gm_map", "official", []])
+def test_a_bad_trec_eval_name_is_refused(measure):
+    with pytest.raises(InputError):
+        score({"a": 1}, ["a"], measure)
+
+
+@pytest.mark.parametrize(("missing", "command"), [("ir_measures", "eval"), ("scipy", "eval"), ("scipy", "tune")])
+def test_without_the_eval_extra_a_command_gives_one_line(write, missing, command):
+    files = write("qrels", "1 0 a 1\n"), write("a.csv", "query_id,id\n1,a"), write("b.csv", "query_id,id\n1,a")
+    program = f"import sys; sys.modules[{missing!r}] = None; from reranker.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, command, *files], capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "opensearch-reranker[eval]" in line
+
+
+def test_to_frame_says_that_it_needs_pandas(monkeypatch):
+    scored = evaluate({"q": {"a": 1}}, {"q": ["a"]})
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(RerankerError, match="pip install pandas"):
+        scored.to_frame()

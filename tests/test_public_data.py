@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from reranker import evaluate, tune
+from reranker import compare, evaluate, tune
 from reranker.formats.qrels import read_qrels
 
 TREC_EVAL = {
@@ -28,6 +28,17 @@ def test_eval_equals_trec_eval(data, qrels):
     values = {name: own | {"all": ours[name]} for name, own in ours.per_query.items()}
     assert len(expected) > 250
     assert {(name, query): f"{values[name][query]:.4f}" for name, query in expected} == expected
+
+
+def test_trec_eval_names_give_trec_eval_figures(data):
+    lines = map(str.split, (data / "trec-eval/out.test.aq").read_text().splitlines())
+    overall = {name: value for name, query, value in lines if query == "all"}
+    expected = {
+        name: f"{float(value):.4f}" for name, value in overall.items() if name.rstrip(".0123456789") in TREC_EVAL
+    }
+    ours = evaluate(data / "trec-eval/qrels.test", data / "trec-eval/results.test", list(expected))
+    assert len(expected) > 60
+    assert {name: f"{value:.4f}" for name, value in ours.overall.items()} == expected
 
 
 def test_alpha_ndcg_on_web_2013(data):
@@ -80,7 +91,22 @@ def test_overlap_on_fedweb(data, cli):
 
 def test_tuning_on_robust(data):
     tuning = tune(data / "robust03/robust03_qrels.txt", sorted(data.glob("robust03/input.*")))
-    assert tuning.holds_up and tuning.tuned >= 0.47
+    assert tuning.holds_up and tuning.tuned >= 0.474
+
+
+def test_tuning_on_fedweb(data):
+    folder = data / "fedweb13"
+    tuning = tune(folder / "FW13-QRELS-RM.txt", [folder / "results.csv"], duplicates=folder / "duplicates.txt")
+    assert tuning.holds_up and tuning.tuned >= 0.536
+
+
+@pytest.mark.parametrize("measure", ["nDCG@10", "RR(rel=2)"])
+def test_tuning_reaches_the_best_run_of_dl19(data, cli, tmp_path, measure):
+    qrels, runs = data / "collections/trec-dl19/qrels.full.txt", sorted(data.glob("collections/trec-dl19/runs/*"))
+    cli("tune", qrels, *runs, "-m", measure, "-o", tmp_path / "tuned.toml")
+    cli("fuse", *runs, "--config", tmp_path / "tuned.toml", "-o", tmp_path / "tuned.run")
+    best = max(row.value for row in compare(qrels, runs, measure))
+    assert evaluate(qrels, tmp_path / "tuned.run", measure)[measure] >= best - 0.01
 
 
 def test_web_engines_merge(data, cli):

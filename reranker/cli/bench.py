@@ -1,14 +1,23 @@
 """Commands that measure."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from reranker.cli import options as o
-from reranker.cli.terminal import counted, each, print_json, print_table, progress, say
-from reranker.errors import InputError, some
+from reranker.cli import reports
+from reranker.cli.terminal import counted, each, print_json, progress, say
+from reranker.errors import InputError
 
+Measures = Annotated[
+    list[str] | None,
+    Option("--measure", "-m", help="As in nDCG@20, 'AP(rel=2)' or ndcg_cut.10. Default: nDCG@20, AP, P@10."),
+]
+Test = Annotated[
+    Literal["t", "randomization", "randomisation"],
+    Option(metavar="[t|randomization]", help="The paired test of significance."),
+]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a plot as .png, .svg or .pdf.")]
 Judgments = Annotated[Path | None, Option("--qrels", metavar="FILE", help="Relevance judgments.")]
 
@@ -16,71 +25,45 @@ Judgments = Annotated[Path | None, Option("--qrels", metavar="FILE", help="Relev
 def eval_(
     qrels: o.QrelsFile,
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Later runs are compared with the first.")],
-    measures: Annotated[
-        list[str] | None, Option("--measure", "-m", help="As in nDCG@20 or 'AP(rel=2)'. Default: nDCG@20, AP, P@10.")
-    ] = None,
+    measures: Measures = None,
     per_query: Annotated[bool, Option("--per-query", "-q", help="Give each query's score.")] = False,
     duplicates: o.Duplicates = None,
     duplicate_order: o.DuplicateOrder = "run",
     as_json: Annotated[bool, Option("--json", help="Print {run: {measure: value}}.")] = False,
-    style: Annotated[Literal["text", "markdown", "json"], Option("--format", help="Of the table.")] = "text",
+    style: Annotated[
+        reports.Style, Option("--format", help="The table's format. json is the same as --json.")
+    ] = "text",
+    test: Test = "t",
+    seed: Annotated[int, Option(min=0, help="The seed of the randomization test.")] = 0,
     columns: o.Columns = None,
     skip_bad_rows: o.SkipBadRows = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Save recall-precision curves.")] = None,
     plot_differences: Annotated[Path | None, Option(metavar="FILE", help="Save the difference on each query.")] = None,
 ) -> None:
     """Score runs against relevance judgments, and compare them."""
-    from reranker.evaluation.comparison import against_first
+    from reranker.evaluation import plots
     from reranker.evaluation.judgments import Qrels
     from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluator
     from reranker.runset import RunSet
 
-    judge = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
+    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
     lists = RunSet(runs, o.reading(columns, skip_bad_rows)).runs()
-    scored = {name: judge.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
-    for name, evaluation in scored.items():
-        if missing := evaluation.missing:
-            say(f"warning: {name} lacks {counted(len(missing), 'judged query')}, scored as zero: {some(missing, 50)}")
-    if plot or plot_differences:
-        from reranker.evaluation import plots
-
-        if plot:
-            curves = Evaluator(judge.qrels, list(plots.RECALL_LEVELS))
-            plots.recall_precision(plot, {name: curves.evaluate(run) for name, run in lists.items()})
-        if plot_differences:
-            plots.differences(plot_differences, scored, judge.names[0])
-    if as_json or (per_query and style == "json"):
-        print_json({name: own.per_query if per_query else own.overall for name, own in scored.items()})
-    elif per_query:
-        rows = []
-        for name, own in scored.items():
-            values = own.per_query.values()
-            rows += [[name, query, *(f"{column[query]:.4f}" for column in values)] for query in judge.qrels.grades]
-            rows.append([name, "all", *(f"{value:.4f}" for value in own.overall.values())])
-        print_table(["run", "query", *judge.names], rows, style == "markdown")
-    elif style == "json":
-        print_json(against_first(scored))
-    else:
-        _print_comparison(against_first(scored), len(scored) > 1, style == "markdown")
-
-
-def _print_comparison(rows: list[Any], is_compared: bool, markdown: bool) -> None:
-    header = ["run"]
-    table: dict[str, list[str]] = {}
-    for row in rows:
-        if row.run == rows[0].run:
-            header += [row.measure, *(["W/T/L", "p"] if is_compared else [])]
-        test = ["", ""] if row.p is None else [f"{row.wins}/{row.ties}/{row.losses}", f"{row.p:.3f}"]
-        table.setdefault(row.run, [row.run]).extend([f"{row.value:.4f}", *(test if is_compared else [])])
-    print_table(header, table.values(), markdown)
-    if is_compared:
-        print("\nW/T/L: queries won, tied and lost against the first run. p: paired t-test, with Holm's correction.")
+    scored = {name: evaluator.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
+    reports.warn_of_missing_queries(scored)
+    if plot:
+        curves = Evaluator(evaluator.qrels, list(plots.RECALL_LEVELS))
+        plots.recall_precision(plot, {name: curves.evaluate(run, name) for name, run in lists.items()})
+    if plot_differences:
+        plots.differences(plot_differences, scored, evaluator.names[0])
+    reports.print_scores(scored, "json" if as_json else style, per_query=per_query, test=test, seed=seed)
 
 
 def pool(
     files: o.Files,
     depth: Annotated[int, Option(min=1, help="How many results of each run go in.")],
-    qrels: Annotated[Path | None, Option(metavar="FILE", help="Leave out what these have judged.")] = None,
+    qrels: Annotated[
+        Path | None, Option(metavar="FILE", help="Leave out the pages that these qrels have judged.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A CSV file. Default: standard output.")] = None,
     topics: o.Topics = None,
     columns: o.Columns = None,
@@ -108,7 +91,7 @@ def pool(
 def tune(
     qrels: o.QrelsFile,
     files: o.Files,
-    measure: Annotated[str, Option("--measure", "-m")] = "nDCG@20",
+    measure: Annotated[str, Option("--measure", "-m", help="The measure to raise.")] = "nDCG@20",
     output: Annotated[Path | None, Option("--output", "-o", help="Where to write the config.")] = None,
     max_engines: Annotated[int | None, Option(min=1, help="Keep only this many engines.")] = None,
     depth: o.Depth = None,
@@ -120,7 +103,7 @@ def tune(
     as_json: o.AsJson = False,
     config: o.ConfigFile = None,
 ) -> None:
-    """Choose the method and the engines' weights from judgments, and write them as a config."""
+    """Choose a method and weights, or one engine alone, from judgments, and write that as a config."""
     from reranker.evaluation import tuning
 
     o.spare(output, qrels, duplicates, topics, *files)
@@ -138,29 +121,9 @@ def tune(
         )
     if output:
         outcome.save(output)
-    chosen = outcome.config
-    if as_json:
-        figures = {name: value for name, value in vars(outcome).items() if name != "config"}
-        print_json(figures | {"method": chosen.method, "weights": chosen.weights, "depth": chosen.depth})
-        return
-    few = f", {counted(max_engines or 0, 'engine')}" * (outcome.all_engines is not None)
-    rows = [
-        (f"tuned{few}", outcome.tuned),
-        (f"plain RRF{few}", outcome.rrf_of_kept),
-        ("tuned, all engines", outcome.all_engines),
-        ("plain RRF" + ", all engines" * bool(few), outcome.rrf),
-        (f"best single engine ({outcome.best_engine_name})", outcome.best_engine),
-    ]
-    cells = ((name, f"{value:.4f}") for name, value in rows if value is not None)
-    print_table([f"cross-validated over {outcome.queries} queries", measure], cells)
-    print(
-        f"\nTuned against plain RRF{few}: {outcome.tuned - outcome.untuned:+.4f}, p = {outcome.p:.2g} (paired t-test)."
-    )
-    is_weighted = any(weight not in (0, 1) for weight in chosen.weights.values())
-    choice = f"Chose {chosen.method}{' with learned weights' * is_weighted}"
-    kept = " over the engines kept" * bool(few)
-    verdict = choice if outcome.holds_up else f"No gain holds up, so the config keeps plain RRF{kept}"
-    print(f"{verdict}, at depth {chosen.depth}." + ("" if output else " Pass -o FILE to save it."))
+    reports.print_tuning(outcome, as_json)
+    if not output and not as_json:
+        print("Pass -o FILE to save it.")
 
 
 def overlap(
@@ -186,12 +149,13 @@ def overlap(
     from reranker.runset import RunSet
 
     settings = o.configure(config, exact=exact, indices=indices, depth=depth, key=key)
-    grades, reading = Qrels(qrels) if qrels else None, o.reading(columns, skip_bad_rows, topics=topics)
+    grades = Qrels(qrels) if qrels else None
+    reading = o.reading(columns, skip_bad_rows, topics=topics)
     if files and indices:
         raise InputError("overlap takes files or --indices: give one")
     if files:
-        batch = RunSet(files, reading)
-        found = measuring.overlap(each(batch.tables(settings), "queries"), batch.engines, grades)
+        runs = RunSet(files, reading)
+        found = measuring.overlap(each(runs.tables(settings), "queries"), runs.engines, grades)
     else:
         with o.open_reranker(cluster, settings) as reranker:
             tables = each(measuring.ask(reranker, reading.topics), "queries")
@@ -202,14 +166,5 @@ def overlap(
         relevance_by_engines(plot, found)
     if as_json:
         print_json(found)
-        return
-    total, rows = sum(level.results for level in found.levels), []
-    for level in found.levels:
-        relevance = [f"{level.judged:,}", f"{level.relevant / level.judged:.1%}" if level.judged else ""]
-        rows.append(
-            [level.engines, f"{level.results:,}", f"{level.results / total:.1%}", *(relevance if grades else [])]
-        )
-    print_table(["engines", "results", "share", *(["judged", "relevant"] if grades else [])], rows)
-    print(f"\n{counted(total, 'result')}, {counted(found.merges, 'merge')}. The engines that agree most:\n")
-    pairs = ((*pair.engines, f"{pair.shared:,}", f"{pair.jaccard:.1%}") for pair in found.pairs[:15])
-    print_table(["engine", "engine", "shared", "of either's"], pairs)
+    else:
+        reports.print_overlap(found, has_grades=grades is not None)

@@ -1,12 +1,15 @@
 """Judgments and runs in the form in which they meet: by query, with ids that are URLs in canonical form."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from reranker.errors import InputError
+from reranker.errors import InputError, some
+from reranker.evaluation.mismatch import near_miss
+from reranker.formats.frames import Frame, is_frame
 from reranker.formats.pages import Query, same_query
 from reranker.formats.qrels import Judgment, checked, read_classes, read_copies, read_qrels
 from reranker.formats.text import PathLike
@@ -15,70 +18,125 @@ from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import DEFAULT_IDENTITY, connect
 from reranker.runset import RunSet
 
+log = logging.getLogger(__name__)
+
 Grades = dict[str, dict[str, int]]
 Lists = Mapping[str, Sequence[str]]  # each query's document ids, best first
-QrelsLike = PathLike | Mapping[str, Mapping[str, int]]
-RunLike = PathLike | Mapping[str, Any]
+QrelsLike = PathLike | Frame | Mapping[Any, Mapping[Any, int]]
+RunLike = PathLike | Frame | Mapping[Any, Any]
 Classes = PathLike | Iterable[Sequence[str]]
 Order = Literal["run", "qrels"]
 
+_QUERIES_TO_DIAGNOSE = 20
+
 
 def comparable(ids: Sequence[str]) -> Sequence[str]:
-    """Takes a list, or a polars Series."""
+    """The ids with URLs in canonical form. Takes a list or a polars Series, and returns a list with no URL as it is."""
     return DEFAULT_IDENTITY.labels(ids.to_list() if hasattr(ids, "to_list") else ids)
 
 
 class Qrels:
-    """Of a class of duplicates, only the first member keeps its grade: first in the run, or in the qrels."""
+    """Relevance judgments.
+
+    Args:
+        qrels: A path, a data frame, or a dict from each query to `{document: grade}`.
+        duplicates: Classes of ids that are the same page, or a file of them. One of each class keeps its grade.
+        order: Which one keeps it: the first in the "run", or the first in the "qrels".
+    """
 
     def __init__(self, qrels: QrelsLike, duplicates: Classes | None = None, order: Order = "run") -> None:
         if order not in ("run", "qrels"):
-            raise InputError("the order of duplicates must be 'run' or 'qrels'")
-        self._source, self._order = qrels, order
+            raise InputError(f"`duplicate_order` is {order!r}: use 'run' or 'qrels'")
+        self._source = qrels
+        self._order = order
         self.grades = _highest(self._judgments())
-        if any(comparable(ids := list(docs)) is not ids for docs in self.grades.values()):
+        if not self.grades:
+            raise InputError("the qrels have no judgments: add some")
+        if any(_has_urls(list(docs)) for docs in self.grades.values()):
             self.grades = _highest(self.rows())
         self._by_text = {same_query(query): query for query in self.grades}
-        classes = read_classes(Path(duplicates)) if isinstance(duplicates, str | os.PathLike) else duplicates or ()
-        shared = connect(pair for members in classes for pair in pairwise(comparable(list(members))))
-        if shared and all(shared.keys().isdisjoint(docs) for docs in self.grades.values()):
-            raise InputError("the duplicates name no judged document: check that the two files belong together")
-        pooled: dict[str, list[tuple[str, str]]] = {}
-        for query, copies in () if isinstance(qrels, Mapping) else read_copies(Path(qrels)):
-            pooled.setdefault(query, []).extend(pairwise(comparable(copies)))
-        self._classes = dict.fromkeys(self.grades, shared)
-        self._classes |= {query: connect([*pairs, *shared.items()]) for query, pairs in pooled.items()}
+        self._classes = self._duplicate_classes(duplicates)
         self._members = {
-            q: [doc for doc in docs if doc in self._classes[q]] for q, docs in self.grades.items() if shared or pooled
+            query: [doc for doc in self.grades.get(query, ()) if doc in classes]
+            for query, classes in self._classes.items()
         }
-        self.depend_on_run = bool(shared or pooled) and order == "run"
+        self.depend_on_run = bool(self._classes) and order == "run"
 
     def name(self, query: str) -> str:
-        """What the judgments call a query. One that has no id goes by its text, letter case and spacing aside."""
+        """What the judgments call a query. One with no id is matched by its text, ignoring case and spacing."""
         return query if query in self.grades else self._by_text.get(query, query)
 
     def of(self, query: Query) -> dict[str, int]:
+        """The grade of each judged document of this query."""
         return self.grades.get(self.name(query.key), {})
 
     def rows(self) -> Iterator[Judgment]:
+        """Every judgment, with its subtopic."""
         label = DEFAULT_IDENTITY.label
         return ((query, label(doc), grade, subtopic) for query, doc, grade, subtopic in self._judgments())
 
     def grades_for(self, query: str, docs: Sequence[str]) -> dict[str, int]:
-        if not (members := self._members.get(query)):
-            return self.grades[query]
-        grades, classes, keeper = self.grades[query], self._classes[query], dict[str, str]()
-        for doc in [*filter(classes.__contains__, docs), *members] if self._order == "run" else members:
+        """The grades by which a list of `docs` is scored: in each class of duplicates, only one keeps its grade."""
+        grades = self.grades[query]
+        members = self._members.get(query)
+        if not members:
+            return grades
+        classes = self._classes[query]
+        in_run = filter(classes.__contains__, docs) if self._order == "run" else ()
+        keeper: dict[str, str] = {}
+        for doc in (*in_run, *members):
             keeper.setdefault(classes[doc], doc)
         return grades | {doc: min(grades[doc], 0) for doc in members if keeper[classes[doc]] != doc}
 
+    def check(self, run: Lists, name: str) -> None:
+        """Refuses a run whose ids do not meet ours, as its score of zero would mislead. A run may find nothing."""
+        shared = [query for query in self.grades if query in run]
+        unjudged = [query for query in run if query not in self.grades]
+        miss = near_miss(unjudged, (query for query in self.grades if query not in run))
+        if unjudged and not shared:
+            cause = miss or f"it has {some(run, 3)}, and the qrels have {some(self.grades, 3)}: check the query ids"
+            raise InputError(f"{name} has no query in common with the qrels; {cause}")
+        if miss:
+            log.warning("%s lacks some judged queries; %s", name, miss)
+        answered = [query for query in shared if len(run[query])]
+        if answered and all(self.grades[query].keys().isdisjoint(comparable(run[query])) for query in answered):
+            raise InputError(f"{name} has no document in common with the qrels; {self._why_no_document(run, answered)}")
+
+    def _why_no_document(self, run: Lists, queries: list[str]) -> str:
+        for query in queries[:_QUERIES_TO_DIAGNOSE]:
+            if miss := near_miss(run[query], self.grades[query]):
+                return str(miss)
+        found, judged = run[queries[0]][0], next(iter(self.grades[queries[0]]))
+        return f"it has {found!r}, and the qrels have {judged!r}: check the document ids"
+
     def _judgments(self) -> Iterator[Judgment]:
-        if not isinstance(self._source, Mapping):
-            return read_qrels(Path(self._source))
-        if not all(isinstance(docs, Mapping) for docs in self._source.values()):
-            raise InputError("qrels must be a path, or a dict from each query to {document: grade}")
-        rows = ((str(query), str(doc), grade) for query, docs in self._source.items() for doc, grade in docs.items())
-        return (checked(f"the qrels, query {query}", query, "0", doc, grade) for query, doc, grade in rows)
+        source = self._source
+        if isinstance(source, str | os.PathLike) or is_frame(source):
+            return read_qrels(source)
+        if not isinstance(source, Mapping) or not all(isinstance(docs, Mapping) for docs in source.values()):
+            raise InputError("`qrels` must be a path, a data frame, or a dict from each query to {document: grade}")
+        return (
+            checked(f"the qrels, query {query}", str(query), "0", str(doc), grade)
+            for query, docs in source.items()
+            for doc, grade in docs.items()
+        )
+
+    def _duplicate_classes(self, duplicates: Classes | None) -> dict[str, dict[str, str]]:
+        """For each query that has duplicates, the class of each id. A graded pool lists its own, in `copies`."""
+        listed = read_classes(Path(duplicates)) if isinstance(duplicates, str | os.PathLike) else duplicates
+        shared = connect(pair for members in listed or () for pair in pairwise(comparable(list(members))))
+        if shared and all(shared.keys().isdisjoint(docs) for docs in self.grades.values()):
+            raise InputError("`duplicates` names no judged document: check that it belongs with these qrels")
+        pooled: dict[str, list[tuple[str, str]]] = {}
+        if isinstance(self._source, str | os.PathLike):
+            for query, copies in read_copies(Path(self._source)):
+                pooled.setdefault(query, []).extend(pairwise(comparable(copies)))
+        classes = dict.fromkeys(self.grades, shared) if shared else {}
+        return classes | {query: connect([*pairs, *shared.items()]) for query, pairs in pooled.items()}
+
+
+def _has_urls(ids: list[str]) -> bool:
+    return comparable(ids) is not ids
 
 
 def _highest(judgments: Iterable[Judgment]) -> Grades:
@@ -94,20 +152,33 @@ def _highest(judgments: Iterable[Judgment]) -> Grades:
 
 
 def as_lists(run: RunLike) -> Lists:
-    """From a file, or a dict from each query to `{document: score}`, a list of documents or what `fuse` returns."""
+    """From a path, a data frame, or a dict from each query to `{document: score}`, a list, or what `fuse` returns."""
     if isinstance(run, Mapping):
         return {str(query): _in_order(docs) for query, docs in run.items()}
+    if is_frame(run) and not len(run):
+        return {}
     runs = RunSet([run]).runs()
     if len(runs) > 1:
-        raise InputError(f"{run} holds {len(runs)} engines: fuse them first, or use compare()")
-    return runs.popitem()[1]
+        source = "the data frame" if is_frame(run) else run
+        raise InputError(f"{source} has {len(runs)} engines ({some(runs, 3)}): fuse them first, or use compare()")
+    return next(iter(runs.values()), {})
 
 
 def _in_order(docs: Any) -> Sequence[str]:
+    """One query's ids, best first."""
     if isinstance(docs, Ranking):
         return docs.doc_ids()
     try:
-        results = in_run_order(docs) if isinstance(docs, Mapping) else getattr(docs, "hits", docs)
-        return [doc.url if isinstance(doc, Hit) else str(doc[0] if isinstance(doc, tuple) else doc) for doc in results]
+        if isinstance(docs, str | bytes | Set) or is_frame(docs):  # they can be iterated, but give no ranking
+            raise TypeError
+        if isinstance(docs, Mapping):
+            docs = in_run_order(docs)
+        return list(map(_id_of, getattr(docs, "hits", docs)))
     except (TypeError, ValueError):
         raise InputError("a query's results must be {document: score}, or a list of documents or hits") from None
+
+
+def _id_of(result: Any) -> str:
+    if isinstance(result, Hit):
+        return result.url
+    return str(result[0] if isinstance(result, tuple) else result)

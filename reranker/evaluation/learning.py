@@ -1,85 +1,128 @@
-"""Engine weights from judgments. A method that is a weighted sum is a linear model, so a regression can fit it."""
+"""Two ways to learn engine weights from judgments: a regression for weighted sums, and a search for any method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import optimize, sparse
 
+from reranker.errors import needs_extra
+from reranker.evaluation.cases import Case
+from reranker.evaluation.significance import is_clear_gain
 from reranker.fusion.methods import Method
-from reranker.fusion.votes import Floats, Ints, Votes
+from reranker.fusion.votes import Floats
+
+with needs_extra("eval"):
+    from scipy import optimize, sparse
 
 _DEEPEST = 100  # results that no engine ranks this high teach nothing about the top
-_SHRINKAGE = 4.0  # draws the weights toward their mean, so that little evidence moves them little
-_LIGHTEST = 0.01  # of the mean. Weight 0 would drop an engine's results, and only --max-engines may do that.
-
-Examples = tuple[Any, Floats]  # a sparse matrix of results by engines, and each result's grade
+_LIGHTEST = 0.01  # of the mean weight. Weight 0 would drop an engine's results, which a regression cannot judge.
+_MULTIPLIERS = (0.8, 1.25, 0.5, 2.0, 0.25, 4.0)  # small steps first, as they win ties
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Case:
-    """One judged query."""
+class Examples:
+    """One query's results near the top."""
 
-    query: str
-    votes: Votes
-    engines: Ints  # the number, among all engines, of each of its own
-    ids: Sequence[str]  # by row
-    grades: Floats  # by row
+    terms: Any  # a sparse matrix: what each engine (column) adds to the score of each result (row)
+    gains: Floats  # each result's grade, or 0 for a negative one
 
-    def only(self, kept: ArrayLike) -> "Case":
-        """As if the other engines had not been asked."""
-        v, is_kept = self.votes, np.asarray(kept)[self.engines]
-        if is_kept.all():
-            return self
-        votes = np.flatnonzero(is_kept[v.engine])
-        votes = votes[np.argsort(v.row[votes])]
-        results, group = np.unique(v.group[votes], return_inverse=True)
-        engine, keys = is_kept.cumsum()[v.engine[votes]] - 1, v.keys and [v.keys[at] for at in results.tolist()]
-        names, rows = list(compress(v.engines, is_kept)), v.row[votes]
-        score = None if v.row_score is None else v.row_score[rows]
-        fewer = Votes(names, v.weights[is_kept], group, engine, v.rank[votes], score, repeats=True, keys=keys)
-        ids = [self.ids[row] for row in rows.tolist()]
-        return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows])
-
-    def ranked(self, method: Method, weights: Floats, depth: int | None) -> list[str]:
-        votes = self.votes.reweighted(weights[self.engines])
-        return [self.ids[row] for row in votes.best_row[votes.order(method(votes).total, depth)[0]].tolist()]
-
-    def examples(self, method: Method, engines: int) -> Examples:
-        """For each result near the top, every engine's term and the grade."""
-        v = self.votes
-        terms = sparse.csr_array((method(v).shares, (v.group, self.engines[v.engine])), (v.size, engines))
+    @classmethod
+    def of(cls, case: Case, method: Method, engines: int) -> "Examples":
+        v = case.votes
+        if not v.size:
+            return cls(sparse.csr_array((0, engines)), np.zeros(0))
+        terms = sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
         near_top = np.flatnonzero(v.best_rank <= _DEEPEST)
-        return terms[near_top], self.grades[v.best_row[near_top]]
+        return cls(terms[near_top], np.maximum(case.grades[v.best_row[near_top]], 0))
 
 
-def fit(examples: Sequence[Examples]) -> tuple[Floats, Floats]:
-    """Softmax regression within each query (ListNet: Cao and others, ICML 2007), with no negative weight.
+class Regression:
+    """Softmax regression within each query (ListNet: Cao and others, ICML 2007), with no negative coefficient.
 
-    Returns the weights, with mean 1, and each engine's merit: its part of the relevant results' scores.
+    A method that is a weighted sum is a linear model, and the engines' weights are its coefficients.
     """
-    engines = examples[0][0].shape[1]
-    useful = [(terms, np.maximum(grades, 0)) for terms, grades in examples if (grades > 0).any()]
-    if not useful:
-        return np.ones(engines), np.zeros(engines)
-    terms = sparse.vstack([own for own, _ in useful], "csr")
-    terms = terms / (np.abs(terms.data).max(initial=0) or 1)
-    transposed = terms.T.tocsr()
-    target = np.concatenate([gains / gains.sum() for _, gains in useful])  # each query counts once, as in a measure
-    sizes = np.array([len(gains) for _, gains in useful])
-    starts = sizes.cumsum() - sizes
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        scores, spread = terms @ weights, weights - weights.mean()
-        scores -= np.maximum.reduceat(scores, starts).repeat(sizes)
+    def __init__(self, queries: Sequence[Examples]) -> None:
+        self._engines = queries[0].terms.shape[1]
+        useful = [query for query in queries if query.gains.any()]
+        self._is_empty = not useful
+        if self._is_empty:
+            return
+        self._terms = sparse.vstack([query.terms for query in useful], "csr")
+        self._transposed = self._terms.T.tocsr()
+        self._unit = np.abs(self._terms.data).max(initial=0) or 1  # makes a shrinkage mean the same for every method
+        # Each query counts once, as in a measure.
+        self._target = np.concatenate([query.gains / query.gains.sum() for query in useful])
+        self._sizes = np.array([len(query.gains) for query in useful])
+        self._starts = self._sizes.cumsum() - self._sizes
+
+    def fit(self, shrinkage: float, start: Floats | None = None) -> Floats:
+        """The best coefficients. `shrinkage` pulls them toward their mean, and a `start` near them saves time."""
+        if self._is_empty:
+            return np.zeros(self._engines)
+
+        def penalized(scaled: Floats) -> tuple[float, Floats]:
+            loss, gradient = self._loss(scaled / self._unit)
+            spread = scaled - scaled.mean()
+            return loss + shrinkage * (spread**2).sum() / 2, gradient / self._unit + shrinkage * spread
+
+        first = np.full(self._engines, 0.5) if start is None else start * self._unit
+        best: Floats = optimize.minimize(penalized, first, jac=True, bounds=optimize.Bounds(0, np.inf)).x / self._unit
+        return best
+
+    def _loss(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The cross-entropy of the grades under these coefficients, and its gradient."""
+        scores = self._terms @ coefficients
+        scores -= np.maximum.reduceat(scores, self._starts).repeat(self._sizes)
         odds = np.exp(scores)
-        totals = np.add.reduceat(odds, starts)
-        value = np.log(totals).sum() - (target * scores).sum() + _SHRINKAGE * (spread**2).sum() / 2
-        return value, transposed @ (odds / totals.repeat(sizes) - target) + _SHRINKAGE * spread
+        totals = np.add.reduceat(odds, self._starts)
+        loss = np.log(totals).sum() - (self._target * scores).sum()
+        return loss, self._transposed @ (odds / totals.repeat(self._sizes) - self._target)
 
-    weights = optimize.minimize(loss, np.full(engines, 0.5), jac=True, bounds=[(0, None)] * engines).x
-    weights = np.maximum(weights / weights.mean(), _LIGHTEST) if weights.any() else np.ones(engines)
-    return np.array([float(f"{weight:.3g}") for weight in weights]), weights * (transposed @ target)
+    def merit(self, shrinkage: float) -> Floats:
+        """Each engine's part of the scores of the relevant results."""
+        if self._is_empty:
+            return np.zeros(self._engines)
+        merit: Floats = as_weights(self.fit(shrinkage)) * (self._transposed @ self._target)
+        return merit
+
+
+def as_weights(coefficients: Floats) -> Floats:
+    """Positive weights with a mean of about 1."""
+    if not coefficients.any():
+        return np.ones(len(coefficients))
+    return _rounded(np.maximum(coefficients / coefficients.mean(), _LIGHTEST))
+
+
+def coordinate_ascent(score: Callable[[Floats], Floats], start: Floats, engines: Sequence[int]) -> Floats:
+    """Changes one weight at a time (Metzler and Croft, Information Retrieval 10, 2007), but only for a clear gain.
+
+    Args:
+        score: Gives each training query's score under some weights.
+        start: The weights to start from.
+        engines: The numbers of the engines whose weights may change.
+    """
+    weights, scores = start, score(start)
+    for _ in range(_ROUNDS):
+        before = weights
+        for engine in engines:
+            steps = [_multiplied(weights, engine, multiplier) for multiplier in _MULTIPLIERS]
+            best = max(steps, key=lambda step: score(step).sum())
+            if is_clear_gain(score(best) - scores):
+                weights, scores = best, score(best)
+        if weights is before:
+            break
+    return weights
+
+
+def _multiplied(weights: Floats, engine: int, multiplier: float) -> Floats:
+    changed = weights.copy()
+    changed[engine] *= multiplier
+    return _rounded(changed)
+
+
+def _rounded(weights: Floats) -> Floats:
+    """To the three digits that the config gets, so that we measure what will be served."""
+    return np.array([float(f"{weight:.3g}") for weight in weights])

@@ -1,51 +1,44 @@
-"""Scoring a run. ir_measures does the sums, with trec_eval inside; here is only what it lacks or gets wrong."""
+"""Scoring a run. ir_measures does the sums, with trec_eval inside."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress, count
 from typing import Any
 
-import ir_measures
-from ir_measures import Measure
-
-from reranker.errors import InputError, some, unknown
+from reranker.errors import InputError, needs_extra
 from reranker.evaluation.judgments import Classes, Grades, Lists, Order, Qrels, QrelsLike, RunLike, as_lists, comparable
+from reranker.evaluation.measure_names import OwnMeasure, parse_measures
+from reranker.evaluation.tables import data_frame
+
+with needs_extra("eval"):
+    import ir_measures
+    from ir_measures import Measure
 
 DEFAULT_MEASURES = ("nDCG@20", "AP", "P@10")
-Own = Callable[[list[bool], int], float]  # of whether each result is relevant, and how many are in all
 PerQuery = dict[str, dict[str, float]]  # by measure, then query
-_OWN = re.compile(r"(F1|T11SU)(?:\(rel=([1-9]\d*)\))?(?:@([1-9]\d*))?", re.IGNORECASE)
-_BLIND_TO_THE_REST = {"AP", "nDCG", "P", "R", "RR", "Rprec", "Success"}  # only where relevant documents stand counts
-_SYNONYMS = {"r-precision": "Rprec", "α-ndcg": "alpha_nDCG", "alpha-ndcg": "alpha_nDCG", "recall": "R"}  # noqa: RUF001
-
-
-def f1(hits: list[bool], relevant: int, cutoff: int | None) -> float:
-    """The harmonic mean of P@k and R@k."""
-    return 2 * sum(hits[:cutoff]) / ((cutoff or len(hits)) + relevant or 1)
-
-
-def t11su(hits: list[bool], relevant: int, cutoff: int | None) -> float:
-    """Scaled utility: 2 for a relevant result, -1 for another, floored at -0.5 of the best. TREC 2002 filtering."""
-    utility = 3 * sum(hits[:cutoff]) - len(hits[:cutoff])
-    return (max(utility / (2 * relevant), -0.5) + 0.5) / 1.5 if relevant else 0.0
-
-
-def interpolated_precision(hits: list[bool], relevant: int, recall: float) -> float:
-    """The best precision at or past a recall. Since version 10, trec_eval rounds that to the nearest document."""
-    precisions = [found / rank for found, rank in enumerate(compress(count(1), hits), 1)]
-    return max(precisions[max(int(recall * relevant + 0.5), 1) - 1 :], default=0.0)
+_SEE_ONLY_RELEVANT = {"AP", "nDCG", "P", "R", "RR", "Rprec", "Success"}  # only the ranks of relevant documents count
+_BATCH = 50  # queries whose lists fit in the processor's cache
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One run's scores. `evaluation["AP"]` is short for `evaluation.overall["AP"]`."""
+
     overall: dict[str, float]
     per_query: PerQuery
-    missing: list[str]  # judged queries that the run lacks. They score zero.
+    missing: list[str]  # judged queries for which the run has no result. They score zero.
 
     def __getitem__(self, measure: str) -> float:
         return self.overall[measure]
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each judged query: its `query_id`, and a column for each measure."""
+        queries = next(iter(self.per_query.values()))
+        return data_frame(
+            {"query_id": query} | {measure: scores[query] for measure, scores in self.per_query.items()}
+            for query in queries
+        )
 
 
 def evaluate(
@@ -56,144 +49,149 @@ def evaluate(
     duplicates: Classes | None = None,
     duplicate_order: Order = "run",
 ) -> Evaluation:
-    """Scores a run on every judged query. Each argument is a path or a dict."""
+    """Scores a run on every judged query.
+
+    Args:
+        qrels: A path, a data frame, or a dict from each query to `{document: grade}`.
+        run: A path, a data frame, or a dict from each query to `{document: score}`, a ranked list or search results.
+        measures: One name or several, as ir_measures (`nDCG@10`) or trec_eval (`ndcg_cut.10`) writes them.
+        duplicates: Classes of ids that are the same page, or a file of them. One of each class keeps its grade.
+        duplicate_order: Which one keeps it: the first in the "run", or the first in the "qrels".
+    """
     return Evaluator(Qrels(qrels, duplicates, duplicate_order), measures).evaluate(as_lists(run))
 
 
 class Evaluator:
+    """Scores any number of runs on the same judgments and measures."""
+
     def __init__(self, qrels: Qrels, measures: str | Sequence[str]) -> None:
         self.qrels = qrels
-        self.names = list(dict.fromkeys([measures] if isinstance(measures, str) else map(str, measures)))
-        self._own: dict[str, tuple[Own, int]] = {}
-        self._theirs: dict[str, Measure] = {}
-        cutoffs: list[int | None] = []
-        for name in self.names:
-            if own := _OWN.fullmatch(name.strip()):
-                cutoffs.append(int(own[3]) if own[3] else None)
-                formula = f1 if own[1].upper() == "F1" else t11su
-                self._own[name] = partial(formula, cutoff=cutoffs[-1]), int(own[2] or 1)
-            elif (measure := self._parse(name)).NAME == "IPrec" and not measure["judged_only"]:
-                self._own[name] = partial(interpolated_precision, recall=measure["recall"]), measure["rel"]
-                cutoffs.append(None)
-            else:
-                self._theirs[name] = measure
-                cutoffs.append(None if measure.params.get("judged_only") else measure.params.get("cutoff"))
+        names = [measures] if isinstance(measures, str | Measure) else measures
+        parsed = parse_measures(map(str, names), qrels.grades)
+        if not parsed:
+            raise InputError("`measures` is empty: name one, such as nDCG@10")
+        self.names = list(parsed)
+        self._own = {name: measure for name, measure in parsed.items() if isinstance(measure, OwnMeasure)}
+        self._theirs = {name: measure for name, measure in parsed.items() if isinstance(measure, Measure)}
         self._sees_only_relevant = all(
-            measure.NAME in _BLIND_TO_THE_REST and not measure.params.keys() & {"gains", "judged_only"}
-            for measure in self._theirs.values()
+            measure.NAME in _SEE_ONLY_RELEVANT and not _needs_own_call(measure) for measure in self._theirs.values()
         )
-        self._cutoff = max(filter(None, cutoffs)) if cutoffs and all(cutoffs) else None
+        cutoffs = list(map(_cutoff, parsed.values()))
+        self._cutoff = max(cutoffs) if all(cutoffs) else None
         self.depth = None if qrels.depend_on_run else self._cutoff  # no result below it changes a score
 
     def evaluate(self, run: Lists, name: str = "the run") -> Evaluation:
-        grades, run = self.qrels.grades, {self.qrels.name(query): docs for query, docs in run.items()}
-        shared = [query for query in grades if len(run.get(query, ()))]
-        if not shared:
-            seen = f"it has {some(run, 3) or 'none'}; they have {some(grades, 3)}"
-            raise InputError(f"{name} has no query in common with the qrels ({seen}): check the query ids")
-        if all(grades[query].keys().isdisjoint(comparable(run[query])) for query in shared):
-            seen = f"it has {run[shared[0]][0]!r}; they have {next(iter(grades[shared[0]]))!r}"
-            raise InputError(f"{name} has no document in common with the qrels ({seen}): check the document ids")
+        """Scores `run` on every judged query. `name` is what a message calls it."""
+        run = {self.qrels.name(query): docs for query, docs in run.items()}
+        self.qrels.check(run, name)
+        queries = list(self.qrels.grades)
+        step = _BATCH if self._sees_only_relevant else len(queries)
         per_query: PerQuery = {measure: {} for measure in self.names}
-        queries, step = list(grades), 50 if self._sees_only_relevant else len(grades)  # 50 fit the processor's cache
         for start in range(0, len(queries), step):
-            for measure, values in self.score(run, queries[start : start + step]).items():
-                per_query[measure] |= values
+            for measure, scores in self.score(run, queries[start : start + step]).items():
+                per_query[measure] |= scores
         overall = {}
-        for measure, values in per_query.items():
+        for measure, scores in per_query.items():
             is_count = measure in self._theirs and str(self._theirs[measure]).startswith("Num")
-            overall[measure] = sum(values.values()) / (1 if is_count else len(values))
-        return Evaluation(overall, per_query, [query for query in grades if not len(run.get(query, ()))])
+            overall[measure] = sum(scores.values()) / (1 if is_count else len(scores))
+        return Evaluation(overall, per_query, missing=[query for query in queries if not len(run.get(query, ()))])
 
     def score(self, run: Lists, queries: Iterable[str]) -> PerQuery:
-        """Each measure on each of these judged queries."""
+        """Each measure on each of these judged queries, with no check of the run."""
         # Providers break ties in different ways, and gdeval wants numbers as query ids: give them places and numbers.
         ids = {str(number): query for number, query in enumerate(queries, 1)}
+        scores = {name: dict.fromkeys(ids.values(), 0.0) for name in self.names}
         grades: Grades = {}
         ranked: dict[str, dict[str, float]] = {}
-        scores = {name: dict.fromkeys(ids.values(), 0.0) for name in self.names}
         for number, query in ids.items():
             docs = comparable(run.get(query, [])[: self.depth])
-            graded, docs = self.qrels.grades_for(query, docs), docs[: self._cutoff]
-            if self._sees_only_relevant:
-                graded = {doc: grade for doc, grade in graded.items() if grade > 0} or graded
-            places = {docs[at]: at for at in reversed(list(compress(count(), map(graded.__contains__, docs))))}
-            grades[number] = graded
-            if docs:
-                length = max(places.values(), default=0) // 64 * 64 + 64 if self._sees_only_relevant else len(docs)
-                ranked[number] = _as_run(places, length)
-            for name, (formula, level) in self._own.items() if docs else ():
-                hits = [False] * len(docs)
-                for doc, at in places.items():
-                    hits[at] = graded[doc] >= level
-                scores[name][query] = formula(hits, sum(grade >= level for grade in graded.values()))
-        for measures, judgments in self._calls(ids, grades):
-            spellings = {own: [name for name in measures if measures[name] == own] for own in measures.values()}
-            for number, measure, value in ir_measures.iter_calc(list(spellings), judgments, ranked):
-                for name in spellings[measure]:
-                    scores[name][ids[number]] = float(value)
-        for name in (name for name, measure in self._theirs.items() if measure.NAME == "NumRel"):
-            scores[name] = {query: sum(grade > 0 for grade in grades[n].values()) for n, query in ids.items()}
+            grades[number] = self._grades(query, docs)
+            docs = docs[: self._cutoff]
+            if not docs:
+                continue
+            places = _places(docs, grades[number])
+            ranked[number] = _as_run(places, self._length(docs, places))
+            for name, measure in self._own.items():
+                scores[name][query] = _own_score(measure, grades[number], places, len(docs))
+        for name, number, value in self._their_scores(ids, grades, ranked):
+            scores[name][ids[number]] = value
         return scores
 
+    def _grades(self, query: str, docs: Sequence[str]) -> dict[str, int]:
+        grades = self.qrels.grades_for(query, docs)
+        if self._sees_only_relevant:
+            return {doc: grade for doc, grade in grades.items() if grade > 0} or grades
+        return grades
+
+    def _length(self, docs: Sequence[str], places: dict[str, int]) -> int:
+        """How much of the list matters. It is rounded up, so that lists can share their stand-ins."""
+        if self._sees_only_relevant:
+            return max(places.values(), default=0) // 64 * 64 + 64
+        return len(docs)
+
+    def _their_scores(
+        self, ids: dict[str, str], grades: Grades, ranked: dict[str, dict[str, float]]
+    ) -> Iterator[tuple[str, str, float]]:
+        """A measure's name, a query's number, and its score."""
+        for measures, judgments in self._calls(ids, grades):
+            spellings: dict[Measure, list[str]] = {}
+            for name, measure in measures.items():
+                spellings.setdefault(measure, []).append(name)
+            for number, measure, value in ir_measures.iter_calc(list(spellings), judgments, ranked):
+                if measure.NAME == "NumRel":  # ir_measures gives 0 for a query that the run lacks
+                    value = sum(grade > 0 for grade in grades[number].values())
+                for name in spellings[measure]:
+                    yield name, number, float(value)
+
     def _calls(self, ids: dict[str, str], grades: Grades) -> Iterator[tuple[dict[str, Measure], Any]]:
-        """In one call of ir_measures, one measure's `gains` or `judged_only` leaks into others."""
-        plain = {}
+        """The measures that can be computed together, and the judgments in the form that they need."""
+        together = {}
         for name, measure in self._theirs.items():
             if ir_measures.pyndeval.supports(measure):
-                numbers = {query: number for number, query in ids.items()}
-                rows = [
-                    ir_measures.Qrel(numbers[query], doc, min(grade, grades[numbers[query]][doc]), subtopic)
-                    for query, doc, grade, subtopic in self.qrels.rows()
-                    if query in numbers
-                ]
-                yield {name: measure}, rows
-            elif measure.params.keys() & {"gains", "judged_only"}:
+                yield {name: measure}, self._by_subtopic(ids, grades)
+            elif _needs_own_call(measure):
                 yield {name: measure}, grades
             else:
-                plain[name] = measure
-        if plain:
-            yield plain, grades
+                together[name] = measure
+        if together:
+            yield together, grades
 
-    def _parse(self, text: str) -> Measure:
-        registry = ir_measures.measures.registry
-        name = re.split(r"[(@]", text)[0]
-        by_case = {known.lower(): known for known in registry} | _SYNONYMS
-        if name.strip().lower() not in by_case:
-            usual = ["nDCG", "AP", "P", "R", "RR", "Bpref", "Rprec", "Judged", "ERR", "alpha_nDCG", "F1", "T11SU"]
-            raise InputError(f"{unknown('measure', name, usual)}, with a cutoff as in nDCG@10")
-        try:
-            measure: Measure = ir_measures.parse_measure(by_case[name.strip().lower()] + text[len(name) :])
-            measure.validate_params()  # type: ignore[no-untyped-call]
-            if not all(1 <= measure.params.get(option, 1) <= 10**9 for option in ("cutoff", "rel")):
-                raise ValueError("a cutoff or level is not from 1 to a billion")
-        except (ValueError, AssertionError, KeyError, TypeError, AttributeError) as error:
-            why = " ".join(str(error).split())[:80]
-            raise InputError(f"cannot read the measure {text!r} ({why}): write it as in P@10 or AP(rel=2)") from None
-        if measure.params.get("dcg") == "exp-log2":  # trec_eval can do this itself, with no Perl and any cutoff
-            params = {name: value for name, value in measure.params.items() if name != "dcg"}
-            if (top := self._highest_grade()) > 13:
-                raise InputError(f"exponential gain takes grades up to 13, and these reach {top}: use plain nDCG")
-            measure = ir_measures.nDCG(**params, gains={grade: 2**grade - 1 for grade in range(top + 1)})
-        if measure.NAME == "ERR" and (top := self._highest_grade()) > 4:
-            raise InputError(f"ERR takes grades up to 4, and these reach {top}: rescale them")
-        if ir_measures.pyndeval.supports(measure):
-            is_too_deep = "cutoff" in measure.SUPPORTED_PARAMS and measure.params.get("cutoff", 21) > 20
-            if is_too_deep or measure.params.get("judged_only"):
-                raise InputError(f"{text} is computed by ndeval: give it a cutoff of at most 20, and no judged_only")
-        elif not any(p.supports(measure) and p.is_available() for p in _PROVIDERS):
-            raise InputError(f"{text} cannot be computed here: check its cutoff and options (ERR also needs Perl)")
-        return measure
-
-    def _highest_grade(self) -> int:
-        return max(max(graded.values()) for graded in self.qrels.grades.values())
+    def _by_subtopic(self, ids: dict[str, str], grades: Grades) -> list[ir_measures.Qrel]:
+        numbers = {query: number for number, query in ids.items()}
+        return [
+            ir_measures.Qrel(numbers[query], doc, min(grade, grades[numbers[query]][doc]), subtopic)
+            for query, doc, grade, subtopic in self.qrels.rows()
+            if query in numbers
+        ]
 
 
-_PROVIDERS = [provider for provider in ir_measures.DefaultPipeline.providers if provider.NAME != "ranx"]
+def _needs_own_call(measure: Measure) -> bool:
+    """In one call of ir_measures, one measure's `gains` or `judged_only` leaks into others."""
+    return "gains" in measure.params or "judged_only" in measure.params
+
+
+def _cutoff(measure: Measure | OwnMeasure) -> int:
+    """How deep the measure looks, or 0 if there is no limit."""
+    if isinstance(measure, OwnMeasure):
+        return measure.cutoff or 0
+    return 0 if measure.params.get("judged_only") else measure.params.get("cutoff", 0)
+
+
+def _places(docs: Sequence[str], grades: dict[str, int]) -> dict[str, int]:
+    """Where each judged document first stands, from 0."""
+    judged = list(compress(count(), map(grades.__contains__, docs)))
+    return {docs[at]: at for at in reversed(judged)}
+
+
+def _own_score(measure: OwnMeasure, grades: dict[str, int], places: dict[str, int], length: int) -> float:
+    hits = [False] * length
+    for doc, at in places.items():
+        hits[at] = grades[doc] >= measure.level
+    return measure.formula(hits, sum(grade >= measure.level for grade in grades.values()))
 
 
 def _as_run(places: dict[str, int], length: int) -> dict[str, float]:
-    """Only a judged document's first copy needs its own name. Stand-ins are far quicker to build and to sort."""
+    """Only a judged document's first copy needs its own name. Stand-ins are much faster to build and to sort."""
     names, stand_ins = _stand_ins(length)
     run = stand_ins.copy()
     for doc, at in places.items():

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reranker.errors import InputError, needs_extra
-from reranker.evaluation.measures import Evaluation
 from reranker.evaluation.overlap import Overlap
 from reranker.formats.text import replacing
+
+if TYPE_CHECKING:  # the plot of overlap must work without ir_measures
+    from reranker.evaluation.measures import Evaluation
 
 RECALL_LEVELS = {f"IPrec@{level / 10}": level / 10 for level in range(11)}
 
 
-def recall_precision(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
+def recall_precision(path: Path, evaluations: Mapping[str, "Evaluation"]) -> None:
+    """A curve for each run. The evaluations must have the measures in `RECALL_LEVELS`."""
     with _axes(path) as (axes,):
         curves = [[evaluation[measure] for measure in RECALL_LEVELS] for evaluation in evaluations.values()]
         lines = [axes.plot(list(RECALL_LEVELS.values()), curve, marker="o")[0] for curve in curves]
@@ -21,16 +24,15 @@ def recall_precision(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
         axes.legend(lines, list(evaluations))
 
 
-def differences(path: Path, evaluations: Mapping[str, Evaluation], measure: str) -> None:
+def differences(path: Path, evaluations: Mapping[str, "Evaluation"], measure: str) -> None:
+    """For each later run, a bar for each query: its score in `measure` minus the first run's."""
     (first, baseline), *others = evaluations.items()
     if not others:
         raise InputError("a plot of differences needs two runs or more: name another")
     with _axes(path, len(others)) as panels:
         for axes, (name, evaluation) in zip(panels, others, strict=True):
-            pairs = evaluation.per_query[measure].items()
-            gains = sorted(
-                ((value - baseline.per_query[measure][query], query) for query, value in pairs), reverse=True
-            )
+            before, after = baseline.per_query[measure], evaluation.per_query[measure]
+            gains = sorted(((after[query] - before[query], query) for query in before), reverse=True)
             colours = ["tab:blue" if gain > 0 else "tab:orange" for gain, _ in gains]
             axes.bar(range(len(gains)), [gain for gain, _ in gains], color=colours)
             labels = [query[:20] for _, query in gains] if len(gains) <= 100 else []
@@ -39,8 +41,10 @@ def differences(path: Path, evaluations: Mapping[str, Evaluation], measure: str)
 
 
 def relevance_by_engines(path: Path, overlap: Overlap) -> None:
-    if not (levels := [level for level in overlap.levels if level.judged]):
-        raise InputError("the plot shows relevance: pass --qrels")
+    """How often a result is relevant, by the number of engines that returned it."""
+    levels = [level for level in overlap.levels if level.judged]
+    if not levels:
+        raise InputError("this plot needs relevance judgments: pass `qrels`")
     with _axes(path) as (axes,):
         bars = axes.bar([str(level.engines) for level in levels], [level.relevant / level.judged for level in levels])
         axes.bar_label(bars, [f"n={level.judged:,}" for level in levels], fontsize=8)

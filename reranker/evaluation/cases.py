@@ -1,0 +1,94 @@
+"""Judged queries in the form that tuning needs: ready to be ranked again under any method and weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import compress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reranker.evaluation.judgments import comparable
+from reranker.evaluation.measures import Evaluator
+from reranker.formats.pages import Query
+from reranker.fusion.lists import Table
+from reranker.fusion.methods import Method
+from reranker.fusion.votes import Floats, Ints, Votes
+
+
+@dataclass(frozen=True)
+class Case:
+    """One judged query."""
+
+    query: str
+    votes: Votes
+    engines: Ints  # for each engine in `votes`, its number among all engines
+    ids: Sequence[str]  # by row
+    grades: Floats  # by row
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether every result has a score, as score methods need."""
+        scores = self.votes.row_score
+        return not len(self.ids) or (scores is not None and bool(np.isfinite(scores).all()))
+
+    @property
+    def scales(self) -> Sequence[object]:
+        """The scale of each engine's scores. Only live engines have one."""
+        return getattr(self.votes, "scales", ())
+
+    def only(self, kept: ArrayLike) -> "Case":
+        """As if the other engines had not been asked. `kept` has a boolean for each of all engines."""
+        v = self.votes
+        is_kept = np.asarray(kept)[self.engines]
+        if is_kept.all():
+            return self
+        votes = np.flatnonzero(is_kept[v.engine])
+        votes = votes[np.argsort(v.row[votes])]
+        rows = v.row[votes]
+        results, group = np.unique(v.group[votes], return_inverse=True)
+        fewer = Votes(
+            engines=list(compress(v.engines, is_kept)),
+            weights=v.weights[is_kept],
+            group=group,
+            engine=is_kept.cumsum()[v.engine[votes]] - 1,
+            rank=v.rank[votes],
+            score=None if v.row_score is None else v.row_score[rows],
+            repeats=True,  # the copies that may not vote are already gone
+            keys=[v.keys[at] for at in results.tolist()] if v.keys else (),
+        )
+        if self.scales:
+            vars(fewer)["scales"] = list(compress(self.scales, is_kept))
+        ids = [self.ids[row] for row in rows.tolist()]
+        return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows])
+
+    def ranked(self, method: Method, weights: Floats, depth: int | None) -> list[str]:
+        """The first `depth` ids of the fused list. `weights` has one for each of all engines."""
+        if not len(self.ids):
+            return []
+        votes = self.votes.reweighted(weights[self.engines])
+        order, _ = votes.order(method(votes).total, depth)
+        return [self.ids[row] for row in votes.best_row[order].tolist()]
+
+    def shuffled(self, random: np.random.Generator, depth: int | None) -> list[str]:
+        """The first `depth` ids of the results in random order."""
+        return [self.ids[row] for row in random.permutation(self.votes.best_row)[:depth].tolist()]
+
+
+def judged_cases(tables: Iterable[tuple[Query, Table]], engines: Sequence[str], evaluator: Evaluator) -> list[Case]:
+    """The judged queries among these, in an order that looks random but is always the same."""
+    numbers = {name: number for number, name in enumerate(engines)}
+    cases = []
+    unjudged: dict[str, Sequence[str]] = {}
+    for query, table in tables:
+        grades = evaluator.qrels.of(query)
+        if not grades:
+            unjudged[query.key] = []
+            continue
+        present = np.array([numbers[name] for name in table.votes.engines], np.int64)
+        votes = table.votes.reweighted(np.ones(len(present)))
+        ids = comparable(table.doc_ids(np.arange(len(table.keys))))
+        by_row = np.array([grades.get(id_, 0.0) for id_ in ids])
+        cases.append(Case(evaluator.qrels.name(query.key), votes, present, ids, by_row))
+    evaluator.qrels.check(unjudged | {case.query: case.ids for case in cases}, "the input")
+    return sorted(cases, key=lambda case: sha256(case.query.encode()).digest())  # ids often run in order of topic
