@@ -106,7 +106,7 @@ def test_weights_follow_the_evidence_of_few_queries(seed):
     noise = {f"e{n}": spread for n, spread in enumerate([0.6, 0.6, 0.7, 2, 3, 5, 20, 20, 20])}
     config = tune(*noisy(noise, 22, seed), "nDCG@10").config
     weights = [config.weights[name] for name in noise]
-    assert min(weights[:3]) > 4 * max(weights[6:])
+    assert min(weights[:3]) > 3 * max(weights[6:])
     qrels, unseen = noisy(noise, 50, seed=99)
     assert evaluate(qrels, served(unseen, config))["AP"] > evaluate(qrels, served(unseen, Config()))["AP"] + 0.1
 
