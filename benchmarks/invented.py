@@ -1,7 +1,7 @@
 """Invented data, the same on every run."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,20 +60,27 @@ def write_topics(path: Path, texts: list[str]) -> Path:
     return path
 
 
-def write_runs(folder: Path, runs: int, topics: int, depth: int) -> list[Path]:
-    draw, paths = np.random.default_rng(3), [folder / f"r{run}-{runs}x{topics}x{depth}.run" for run in range(runs)]
+def doc_id(number: int) -> str:
+    """Eight characters, in an order that has nothing to do with the numbers'."""
+    return f"{number * 2_654_435_761 % 2**32:08x}"
+
+
+def write_runs(folder: Path, runs: int, topics: int, depth: int, name: Callable[[int], str] = doc_id) -> list[Path]:
+    """Each run has half of a topic's documents, so four runs fuse to 1.9 times the depth. `name` makes the ids."""
+    draw = np.random.default_rng(3)
+    paths = [folder / f"r{run}-{runs}x{topics}x{depth}-{name.__name__}.run" for run in range(runs)]
     for path in paths:
         with path.open("w") as file:
             for topic in range(topics):
-                docs = draw.choice(3 * depth, depth, replace=False) + 3 * depth * topic
+                docs = draw.choice(2 * depth, depth, replace=False) + 2 * depth * topic
                 scores = np.cumsum(draw.uniform(0.001, 0.02, depth))[::-1]
                 rows = enumerate(zip(docs.tolist(), scores.tolist(), strict=True), 1)
-                file.writelines(f"{topic} Q0 doc-{doc:08} {rank} {score:.5f} run\n" for rank, (doc, score) in rows)
+                file.writelines(f"{topic} Q0 {name(doc)} {rank} {score:.5f} run\n" for rank, (doc, score) in rows)
     return paths
 
 
 def write_qrels(folder: Path, topics: int, depth: int) -> Path:
     draw, path = np.random.default_rng(4), folder / f"{topics}x{depth}.qrels"
-    docs = ((topic, doc) for topic in range(topics) for doc in draw.choice(3 * depth, min(50, depth), replace=False))
-    path.write_text("".join(f"{t} 0 doc-{doc + 3 * depth * t:08} {draw.integers(3)}\n" for t, doc in docs))
+    docs = ((topic, doc) for topic in range(topics) for doc in draw.choice(2 * depth, min(50, depth), replace=False))
+    path.write_text("".join(f"{t} 0 {doc_id(int(doc) + 2 * depth * t)} {draw.integers(3)}\n" for t, doc in docs))
     return path

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reranker.evaluation.comparison import compare
     from reranker.evaluation.measures import evaluate
     from reranker.evaluation.tuning import tune
+    from reranker.fused_run import fuse_runs
     from reranker.fusion.api import fuse
     from reranker.fusion.ranking import Hit
     from reranker.identity.rules import Identity
@@ -27,6 +28,7 @@ __all__ = [
     "create_app",
     "evaluate",
     "fuse",
+    "fuse_runs",
     "tune",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "evaluation.comparison": ("compare",),
     "evaluation.measures": ("evaluate",),
     "evaluation.tuning": ("tune",),
+    "fused_run": ("fuse_runs",),
     "fusion.api": ("fuse",),
     "fusion.ranking": ("Hit",),
     "identity.rules": ("Identity",),

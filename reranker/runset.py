@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from reranker.config import Config, EngineConfig
 from reranker.errors import InputError
+from reranker.formats.checks import check_query_ids
 from reranker.formats.pages import Page, Query, same_query
 from reranker.formats.results import Reading
 from reranker.formats.sources import Runs, read_sources
 from reranker.fusion.lists import Table, check_weights, merge
-from reranker.fusion.votes import Ints, Votes
-from reranker.prefetch import prefetch_map
+from reranker.identity.rules import Identity
 
 if TYPE_CHECKING:
     from reranker.formats.runs import Run
@@ -38,16 +38,23 @@ class RunSet:
         for engines in read_sources(runs, self._reading):
             for name, results in engines.items():
                 self._add(name, results)
-        if twice := self._runs.keys() & self._pages.keys():
+        twice = self._runs.keys() & self._pages.keys()
+        if twice:
             raise InputError(f"two engines are named {min(twice)!r}: rename the run file")
         self.engines = sorted([*self._runs, *self._pages])
+        if not self.engines:
+            raise InputError("there are no runs: give at least one")
+        of_pages = (page.query_id for pages in self._pages.values() for page in pages if page.query_id)
+        check_query_ids("the runs", chain(*(run.spans for run in self._runs.values()), of_pages))
 
     def runs(self) -> dict[str, dict[str, Sequence[str]]]:
         """Each engine's document ids for each query, with the engines in the order of the files."""
         runs: dict[str, dict[str, Any]] = {name: {} for name in self._in_file_order}
         for name, run in self._runs.items():
             runs[name] = {query: run.ranked(query)[0] for query in run.spans}
-        for query, pages in self.queries().items() if self._pages else ():
+        if not self._pages:
+            return runs
+        for query, pages in self.queries().items():
             for name in pages.keys() - self._runs.keys():
                 runs[name][query.key] = pages[name].ranked().doc_ids(name)
         return runs
@@ -64,18 +71,7 @@ class RunSet:
         """Each query's page from each engine. Queries meet by id, or by text where a file has no ids."""
         engines = self._pages | {name: self._with_text(run) for name, run in self._runs.items()}
         pages = [(name, page) for name in self.engines for page in engines[name]]
-        ids: dict[str, set[str | None]] = {}
-        texts: dict[str, str] = {}
-        for _, page in pages:
-            if page.query and page.query_id:
-                ids.setdefault(text := same_query(page.query), set()).add(page.query_id)
-                is_own = page.query != self._reading.topics.get(page.query_id)
-                if is_own and (other := texts.setdefault(page.query_id, text)) != text:
-                    raise InputError(
-                        f"query {page.query_id} is both {other!r} and {text!r}: mend one, or drop a column"
-                    )
-        for query_id, text in self._reading.topics.items():
-            ids.setdefault(same_query(text), {query_id})
+        ids = self._ids_by_text([page for _, page in pages])
         known = {page.query_id for _, page in pages}
         met: dict[tuple[str | None, str], dict[str, Page]] = {}
         for name, page in pages:
@@ -87,7 +83,7 @@ class RunSet:
             lists = met.setdefault((page.query_id, "" if page.query_id else same_query(page.query)), {})
             lists[name] = _joined(name, lists[name], page) if name in lists else page
         if (None, "") in met and len(met) > 1:
-            raise InputError(f"the file of {min(met[None, ''])} does not say what its query was: pass --query")
+            raise InputError(f"the file of {min(met[None, ''])} does not say what its query was: pass `query`")
         return {
             Query(query_id, next((page.query for page in lists.values() if page.query), "")): lists
             for (query_id, _), lists in sorted(met.items(), key=lambda item: _id_order(item[0][0] or ""))
@@ -100,23 +96,46 @@ class RunSet:
         if not any(weights.get(name, 1) for name in self.engines):
             raise InputError("every engine has weight 0: give one a weight")
         settings = {name: config.engines.get(name, EngineConfig()) for name in self.engines}
-        is_plain = identity.only_urls and not any(s.key is not None or s.base_url for s in settings.values())
-        if is_plain and not self._pages and not any(run.has_urls for run in self._runs.values()):
-            yield from self._run_tables(config)
+        has_own_keys = any(own.key is not None or own.base_url for own in settings.values())
+        if identity.only_urls and not has_own_keys and not self._pages:
+            yield from self._run_tables(config, identity)
             return
         queries = self.queries()
-        keys = {name: s.key if isinstance(s.key, str) else config.key or "url" for name, s in settings.items()}
-        for name, key in keys.items():
-            own = (lists[name] for lists in queries.values() if name in lists)
-            if key != "url" and not any(key.split(".")[0] in page.columns() for page in own):
-                if name not in self._runs:
-                    raise InputError(f"the results of {name} have no {key!r} column: choose another key")
-                keys[name] = "url"
+        keys = {name: self._key(name, config, queries) for name in self.engines}
         for query, pages in queries.items():
             lists = {name: page.ranked(config.depth_of(name), keys[name]) for name, page in pages.items()}
             for name, ranked in lists.items():
                 ranked.place(settings[name].base_url, private=settings[name].key is False)
             yield query, merge(lists, identity, weights, config.repeats)
+
+    def _ids_by_text(self, pages: list[Page]) -> dict[str, set[str | None]]:
+        ids: dict[str, set[str | None]] = {}
+        texts: dict[str, str] = {}
+        for page in pages:
+            if not (page.query and page.query_id):
+                continue
+            text = same_query(page.query)
+            ids.setdefault(text, set()).add(page.query_id)
+            if page.query != self._reading.topics.get(page.query_id):
+                other = texts.setdefault(page.query_id, text)
+                if other != text:
+                    raise InputError(f"query {page.query_id} is both {other!r} and {text!r}: fix one, or drop a column")
+        for query_id, text in self._reading.topics.items():
+            ids.setdefault(same_query(text), {query_id})
+        return ids
+
+    def _key(self, engine: str, config: Config, queries: dict[Query, dict[str, Page]]) -> str:
+        """The column by which an engine's results are the same as others'."""
+        own = config.engines.get(engine, EngineConfig()).key
+        key = own if isinstance(own, str) else config.key or "url"
+        if key == "url":
+            return key
+        pages = (lists[engine] for lists in queries.values() if engine in lists)
+        if any(key.split(".")[0] in page.columns() for page in pages):
+            return key
+        if engine in self._runs:
+            return "url"  # A run has only its ids.
+        raise InputError(f"the results of {engine} have no {key!r} column: choose another `key`")
 
     def _add(self, name: str, results: "Run | list[Page]") -> None:
         self._in_file_order[name] = None
@@ -130,38 +149,14 @@ class RunSet:
     def _with_text(self, run: "Run") -> list[Page]:
         return [replace(page, query=self._reading.topics.get(page.query_id or "", "")) for page in run.pages()]
 
-    def _run_tables(self, config: Config) -> Iterator[tuple[Query, Table]]:
-        """Where ids are compared exactly, polars can number them without a Python string for each."""
-        import polars as pl
-
-        from reranker.formats.runs import numbered
+    def _run_tables(self, config: Config, identity: Identity) -> Iterator[tuple[Query, Table]]:
+        from reranker.run_tables import RunTables
 
         weights = config.all_weights()
         runs = {name: self._runs[name] for name in self.engines if weights.get(name, 1)}
-
-        def table(query: str) -> tuple[Query, Table]:
-            names = [name for name, run in runs.items() if query in run.spans]
-            docs, scores = zip(*(runs[name].ranked(query, config.depth_of(name)) for name in names), strict=True)
-            keys: Any = pl.concat(docs, rechunk=True)
-            lengths = list(map(len, scores))
-            votes = Votes(
-                names,
-                np.array([weights.get(name, 1) for name in names], np.float64),
-                numbered(keys),
-                np.arange(len(names)).repeat(lengths),
-                np.concatenate([np.arange(1, length + 1) for length in lengths]),
-                np.concatenate(scores),
-                config.repeats,
-            )
-            return Query(query, self._reading.topics.get(query, "")), _RunTable(votes, keys, lengths, ())
-
         queries = sorted({query for run in runs.values() for query in run.spans}, key=_id_order)
-        return prefetch_map(table, queries, lead=16)
-
-
-class _RunTable(Table):
-    def doc_ids(self, rows: Ints) -> Sequence[str]:
-        return self.keys[rows]  # type: ignore[call-overload, no-any-return]  # a polars Series
+        for query, table in zip(queries, RunTables(runs, config, identity).of(queries), strict=True):
+            yield Query(query, self._reading.topics.get(query, "")), table
 
 
 def _id_order(query_id: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from reranker import InputError
 from reranker.formats.documents import read_documents
 from reranker.formats.qrels import read_qrels
-from reranker.formats.runs import _descending
+from reranker.formats.run_order import falling
 from reranker.formats.text import file_names
 from reranker.formats.topics import read_topics
 
@@ -175,7 +175,7 @@ def test_runs_of_plain_ids_fuse_as_result_files_do(cli, write):
 @given(st.lists(st.sampled_from([0, 1e-40, 1 / 61, 1 / 61 + 1e-12, -3, 1e12]) | st.floats(-1e9, 1e9), min_size=1))
 def test_written_scores_fall_strictly_in_single_precision(scores):
     exact = np.sort(np.array(scores, float))[::-1]
-    written = _descending(exact)
+    written = falling(exact)
     assert written.dtype == np.float32 and (np.diff(written) < 0).all()
     assert written == pytest.approx(exact, rel=1e-4, abs=1e-20)
 

@@ -10,7 +10,8 @@ from reranker.cli import COMMANDS
 
 SOURCE = Path(reranker.__file__).parent
 LAYERS = [
-    "errors", "prefetch", "patterns", "specs", "identity", "fusion", "formats", "config", "runset",
+    "errors", "prefetch", "patterns", "specs", "identity", "fusion", "formats", "config",
+    "run_tables", "runset", "fused_run",
     "dsl", "cluster", "models", "engines", "indexing", "search", "local_node", "evaluation", "server", "cli",
 ]  # fmt: skip
 

@@ -76,18 +76,21 @@ def collect(
 
 def load(
     documents: Annotated[
-        list[Path], Argument(metavar="DOCS...", help="TREC SGML, JSON Lines, CSV, or folders of text.")
+        list[Path], Argument(metavar="DOCS...", help="TREC SGML, SMART, JSON Lines, CSV, Parquet, or folders of text.")
     ],
     prefix: o.Prefix,
     model: Annotated[list[str] | None, Option(help="As in 'bm25(k1=0.9)'; repeatable. Default: bm25.")] = None,
     replace: Annotated[bool, Option("--replace", help="Delete these models' indices, and build them anew.")] = False,
+    columns: Annotated[str | None, Option(help="For tables with no header, as in id,title,text.")] = None,
     shards: o.Shards = 1,
     replicas: o.Replicas = None,
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
     """Load documents as one live engine for each retrieval model."""
+    import logging
     import re
+    from functools import cache
 
     from reranker.engines.retrieval_models import MODELS
     from reranker.formats.documents import read_documents
@@ -98,8 +101,10 @@ def load(
     # `--model bm25 lm` leaves `lm` among the paths.
     stray = [path for path in documents if not path.exists() and str(path).partition("(")[0] in MODELS.functions]
     models = [own for text in [*(model or ["bm25"]), *map(str, stray)] for own in re.split(r",(?![^(]*\))", text)]
+    paths, names = [path for path in documents if path not in stray], columns.split(",") if columns else ()
+    warn_once = cache(logging.getLogger("reranker").warning)  # the files are read several times
     with progress("checking documents"):
-        loader = Loader(lambda: read_documents([path for path in documents if path not in stray]), models)
+        loader = Loader(lambda: read_documents(paths, names, warn_once), models)
     target = o.connect(cluster, settings)
     with progress("loading documents", loader.count * len(loader.engines)) as advance:
         indices = loader.load(target, layout, replace, advance)

@@ -124,18 +124,14 @@ def fuse(
     config: o.ConfigFile = None,
 ) -> None:
     """Fuse run files or result files into one list for each query, with no cluster."""
-    from reranker.formats.output import write_rankings
-    from reranker.fusion.methods import METHODS
-    from reranker.fusion.ranking import Ranking
+    from reranker.fused_run import FusedRun
     from reranker.runset import RunSet
 
     o.spare(output, topics, config, *files)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth)
-    formula = METHODS.parse(settings.method)
     with progress("reading"):
-        batch = RunSet(files, o.reading(columns, skip_bad_rows, query, topics))
-    rankings = ((asked, Ranking(table, formula)) for asked, table in each(batch.tables(settings), "queries"))
-    write_rankings(output, rankings, _tag(tag, settings.method), size)
+        runs = RunSet(files, o.reading(columns, skip_bad_rows, query, topics))
+    FusedRun(runs, settings, size, watch=lambda tables: each(tables, "queries")).save(output, tag)
 
 
 def serve(

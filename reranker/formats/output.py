@@ -17,7 +17,14 @@ _COLUMNS = ("query_id", "query", "rank", "url", "score", "ranks", "id", "title",
 def write_rankings(
     path: Path | None, rankings: Iterable[tuple[Query, Ranking]], tag: str, size: int | None = None
 ) -> None:
-    """The path's ending chooses the format. With no path, a TREC run goes to standard output."""
+    """Writes fused lists.
+
+    Args:
+        path: its ending chooses the format. With no path, a TREC run goes to standard output.
+        rankings: each query and its fused list.
+        tag: the last column of a TREC run.
+        size: how many results of each query to keep. The default is all.
+    """
     kind = ending(path) if path else ""
     with replacing(path) as file:
         if kind == ".jsonl":
@@ -32,14 +39,15 @@ def write_rankings(
                         row["ranks"], row["links"] = msgspec.json.encode(row["ranks"]).decode(), " ".join(row["links"])
                         write(map(row.get, _COLUMNS))
         else:
-            from reranker.formats.runs import write_run
+            from reranker.formats.run_writer import write_run
 
-            write_run(file, ((_id(query), r.doc_ids(size), r.scores(size)) for query, r in rankings), tag)
+            queries = ((_id(query), ranking.doc_ids(size), ranking.scores(size)) for query, ranking in rankings)
+            write_run(file, queries, tag)
 
 
 def _id(query: Query) -> str:
     if query.id is None:
-        raise InputError(f"a TREC run needs a query_id, and {query.text!r} has none: use -o with .jsonl or .csv")
+        raise InputError(f"a TREC run needs a query_id, and {query.text!r} has none: write to .jsonl or .csv")
     return query.id
 
 

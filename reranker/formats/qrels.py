@@ -1,14 +1,18 @@
 """Relevance judgments, and files of duplicate classes."""
 
+import logging
 import re
 from collections.abc import Iterator
-from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
-from reranker.errors import InputError
-from reranker.formats.frames import Frame, frame_records, is_frame
-from reranker.formats.records import Located, Names, Record, find_header, json_records, table, text_of, unguarded
-from reranker.formats.text import PathLike, blocks, content_lines, head
+from reranker.errors import InputError, some
+from reranker.formats.checks import check_ids, check_query_ids
+from reranker.formats.frames import frame_records, is_parquet, read_parquet
+from reranker.formats.names import Located, Names, Record
+from reranker.formats.records import find_header, is_nested_numbers, json_records, table, text_of, unguarded
+from reranker.formats.text import PathLike, blocks, content_lines, head, is_json
+from reranker.fusion.frames import Frame, is_frame
 
 Judgment = tuple[str, str, int, str]  # query, document, grade, and the subtopic of a diversity judgment
 
@@ -16,12 +20,17 @@ HIGHEST_GRADE = 10_000  # trec_eval keeps a counter for every grade up to the hi
 _TIDY = re.compile(r"(?:(?!#)[!-~]++[ \t]++[!-~]++[ \t]++[!-~]++[ \t]++-?[0-9]{1,4}+[ \t]*+\n)++")
 _NAMES = Names(
     [("query_id",), ("doc_id",), ("grade",)],
-    query_id="queryid qid topicid topic query",
-    doc_id="docno docid corpusid documentid id url link",
-    grade="grade relevance rel label judgment score",
-    subtopic="subtopic subtopicid iteration",
-    copies="copies",
+    {
+        "query_id": "queryid qid topicid topic query",
+        "doc_id": "docno docid corpusid documentid pid id url link",
+        "grade": "grade relevance rel label judgment score",
+        "subtopic": "subtopic subtopicid iteration",
+        "copies": "copies",
+    },
 )
+_SMART = re.compile(r"\d+\s+\d+\s+0\s+0(?:\.0+)?")
+_QUERY, _DOC, _JUDGED = itemgetter(0), itemgetter(1), itemgetter(0, 1, 3)
+log = logging.getLogger("reranker")
 
 
 class UngradedError(InputError):
@@ -29,20 +38,58 @@ class UngradedError(InputError):
 
 
 def read_qrels(source: PathLike | Frame) -> Iterator[Judgment]:
-    """TREC's four columns, three without the iteration, or a table with a header. An empty grade is no judgment."""
+    """Each judgment of a file or a data frame. An empty grade is no judgment.
+
+    A file has TREC's four columns, three without the iteration, SMART's pairs, a table with a header, or JSON.
+    """
+    name: object = source
     if is_frame(source):
         name = "the qrels frame"
-        return _judgments(name, _record_rows(frame_records(source, _NAMES, name)))
-    path = Path(str(source))
-    if set(map(bool, map(_TIDY.fullmatch, blocks(path)))) == {True}:  # as in nearly all files: no line needs a look
-        return chain.from_iterable(map(_in_columns, map(str.split, blocks(path))))
-    return _judgments(path, _rows(path))
-
-
-def _judgments(source: object, rows: Iterator[tuple[str, ...]]) -> Iterator[Judgment]:
-    if not (judgments := [checked(f"{source}, {where}", *cells) for where, *cells in rows]):
-        raise UngradedError(f"{source} has no judgments: check the file, or fill in its grades")
+        judgments = _checked_rows(name, _record_rows(frame_records(source, _NAMES, name)))
+    else:
+        judgments = _read_file(Path(str(source)))
+    if not judgments:
+        raise UngradedError(f"{name} has no judgments: check it, or fill in its grades")
+    check_query_ids(name, map(_QUERY, judgments))
+    check_ids(name, map(_DOC, judgments))
+    _check_conflicts(name, judgments)
     return iter(judgments)
+
+
+def _read_file(path: Path) -> list[Judgment]:
+    if not is_parquet(path):
+        if _is_smart(path):
+            pairs = (line.split()[:2] for _, line in content_lines(path))
+            return [(str(int(query)), str(int(doc)), 1, "0") for query, doc in pairs]
+        if all(map(_TIDY.fullmatch, blocks(path))):  # as in nearly all files: no line needs a look
+            return [judgment for block in blocks(path) for judgment in _in_columns(block.split())]
+    records = _records(path)
+    return _checked_rows(path, _record_rows(records) if records else _line_rows(path))
+
+
+def _is_smart(path: Path) -> bool:
+    """CISI and CACM list a query, a relevant document and two zeros. As TREC's columns, all would judge document 0."""
+    lines = head(path)
+    has_documents = any(line.split()[1] != "0" for line in lines if _SMART.fullmatch(line))
+    return has_documents and all(_SMART.fullmatch(line) for _, line in content_lines(path))
+
+
+def _checked_rows(source: object, rows: Iterator[tuple[str, ...]]) -> list[Judgment]:
+    return [checked(f"{source}, {where}", *cells) for where, *cells in rows]
+
+
+def _check_conflicts(source: object, judgments: list[Judgment]) -> None:
+    """Different grades for different subtopics are no conflict."""
+    if len(set(map(_JUDGED, judgments))) == len(judgments):
+        return
+    first: dict[tuple[str, str, str], int] = {}
+    conflicts = {}
+    for query, doc, grade, subtopic in judgments:
+        other = first.setdefault((query, doc, subtopic), grade)
+        if other != grade:
+            conflicts[query, doc] = f"document {doc} of query {query} ({other}, then {grade})"
+    if conflicts:
+        log.warning("%s has conflicting grades for %s: the highest counts", source, some(conflicts.values(), 3))
 
 
 def _in_columns(cells: list[str]) -> Iterator[Judgment]:
@@ -51,6 +98,7 @@ def _in_columns(cells: list[str]) -> Iterator[Judgment]:
 
 
 def checked(where: str, query: str, subtopic: str, doc: str, grade: str | float) -> Judgment:
+    """A judgment with a whole number as its grade. `where` starts the message if it is not sound."""
     try:
         value = float(grade.replace(",", ".") if isinstance(grade, str) else grade)
     except (ValueError, TypeError):
@@ -64,18 +112,27 @@ def checked(where: str, query: str, subtopic: str, doc: str, grade: str | float)
 
 def read_copies(path: Path) -> Iterator[tuple[str, list[str]]]:
     """From a graded pool: each query, with the several ids of one of its pages."""
-    records = _records(path)
-    if not records or not any("copies" in block.lower() for block in blocks(path)):  # spares parsing it all again
+    if not is_parquet(path) and not any("copies" in block.lower() for block in blocks(path)):  # spares parsing it
         return
-    for _, record in records:
-        if len(ids := _ids(record)) > 1:
+    for _, record in _records(path) or ():
+        ids = _ids(record)
+        if len(ids) > 1:
             yield _cell(record, "query_id"), ids
 
 
 def _records(path: Path) -> Iterator[Located] | None:
-    if "".join(head(path, 1))[:1] in ("{", "["):
-        return json_records(path, _NAMES)
+    """None for a file of lines with no header."""
+    if is_parquet(path):
+        return frame_records(read_parquet(path), _NAMES, path)
+    if is_json(path):
+        return json_records(path, _NAMES, _unfolded)
     return table(path, _NAMES) if find_header(path, _NAMES) else None
+
+
+def _unfolded(item: Record) -> list[Record]:
+    if not is_nested_numbers(item):
+        return [item]
+    return [{"qid": query, "docno": doc, "grade": grade} for query, docs in item.items() for doc, grade in docs.items()]
 
 
 def _cell(record: Record, name: str) -> str:
@@ -88,21 +145,21 @@ def _ids(record: Record) -> list[str]:
 
 def _record_rows(records: Iterator[Located]) -> Iterator[tuple[str, ...]]:
     for where, record in records:
-        if grade := _cell(record, "grade"):
+        grade = _cell(record, "grade")
+        if grade:
             for doc in _ids(record):
                 yield where, _cell(record, "query_id"), _cell(record, "subtopic") or "0", doc, grade
 
 
-def _rows(path: Path) -> Iterator[tuple[str, ...]]:
-    if records := _records(path):
-        yield from _record_rows(records)
-        return
+def _line_rows(path: Path) -> Iterator[tuple[str, ...]]:
     width = 0
     for number, line in content_lines(path):
         cells = line.split()
         if len(cells) == 1:
             cells = re.split(";" if ";" in line else ",", line.strip(",;"))
-        if len(cells) == (width := width or (3 if len(cells) == 3 else 4)):
+        if not width:
+            width = 3 if len(cells) == 3 else 4
+        if len(cells) == width:
             yield f"line {number}", cells[0], cells[1] if width == 4 else "0", cells[-2], cells[-1]
         elif any(cells):
             raise InputError(f"{path}, line {number}: {len(cells)} columns; write it as 'query 0 document grade'")

@@ -1,22 +1,21 @@
-"""Records with named fields, from CSV as spreadsheets save it and from JSON, and the names that fields go by."""
+"""Records with named fields, from CSV as spreadsheets save it and from JSON."""
 
 import csv
 import io
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from reranker.errors import InputError, some
+from reranker.formats.names import Located, Names
+from reranker.formats.names import Record as Record
 from reranker.formats.text import LONGEST_LINE, content_lines, decode_json, head, open_text
 from reranker.identity.urls import is_url
 
-Record = dict[str, Any]
-Located = tuple[str, Record]  # where in the file, and what
 OnBad = Callable[[str], None]
 
 LARGEST_JSON = 1 << 30
@@ -29,62 +28,30 @@ def refuse(problem: str) -> None:
     raise InputError(problem)
 
 
-class Names:
-    """The usual names of some fields, most telling first. Case, spaces and punctuation do not matter."""
-
-    def __init__(self, needs: Sequence[Sequence[str]], **usual: str) -> None:
-        self.needs = needs  # a header has one field of each of these
-        self._usual = {field: names.split() for field, names in usual.items()}
-        self.standard = lru_cache(256)(self._standard)
-
-    def _standard(self, names: tuple[str, ...]) -> list[str]:
-        """Renames the best match for each field. Other names stay, made unique."""
-        plain = [re.sub(r"[\W_]+", "", name.casefold()) for name in names]
-        chosen: dict[int, str] = {}
-        for field, usual in self._usual.items():
-            matches = [at for at, name in enumerate(plain) if name in usual and at not in chosen]
-            if matches:
-                _, _, best = min((usual.index(plain[at]), names[at] != field, at) for at in matches)
-                chosen[best] = field
-        result: dict[str, None] = {}
-        for at, name in enumerate(names):
-            name = chosen.get(at) or name.strip() or f"column_{at + 1}"
-            while name in result or (at not in chosen and name in self._usual):
-                name += f"_{at + 1}"
-            result[name] = None
-        return list(result)
-
-    def rename(self, record: Mapping[str, Any]) -> Record:
-        return dict(zip(self.standard(tuple(record)), record.values(), strict=True))
-
-    def known(self, cells: Sequence[str]) -> int:
-        return sum(name in self._usual for name in self.standard(tuple(cell[:80] for cell in cells[:500])))
-
-    def lacking(self, names: Iterable[str]) -> list[Sequence[str]]:
-        present = set(names)
-        return [choices for choices in self.needs if present.isdisjoint(choices)]
-
-
 def find_header(path: Path, names: Names) -> tuple[str, int] | None:
     """The separator and the header's row number, if the file has a header with the needed fields."""
     found = [
         (-names.known(cells), number, _SEPARATORS.index(separator))
         for separator in _SEPARATORS
         for number, cells in enumerate(_first_rows(path, separator))
-        if names.known(cells) and not names.lacking(names.standard(tuple(cells)))
+        if names.is_header(cells)
     ]
-    return (_SEPARATORS[min(found)[2]], min(found)[1]) if found else None
+    if not found:
+        return None
+    _, number, separator = min(found)
+    return _SEPARATORS[separator], number
 
 
 def table(path: Path, names: Names, columns: Sequence[str] = (), on_bad: OnBad = refuse) -> Iterator[Located]:
-    """The rows of a CSV or TSV file. `columns` names the leading columns, in place of a header."""
-    if columns:
-        separator, skip, header = _headless(path, names, columns)
-    elif found := find_header(path, names):
-        separator, skip = found[0], found[1] + 1
-        header = _first_rows(path, separator)[found[1]]
-    else:
-        raise _no_header(path, names)
+    """The rows of a CSV or TSV file.
+
+    Args:
+        path: the file.
+        names: the fields to look for.
+        columns: names for the leading columns, where the file has no header.
+        on_bad: is told of each bad row, which is left out if it returns.
+    """
+    separator, skip, header = _layout(path, names, columns)
     fields, width = names.standard(tuple(header)), len(header)
     for line, cells in islice(_rows(path, separator, _quoting(path, separator)), skip, None):
         if cells == header or not (cells[0].strip() or "".join(cells).strip()):  # files get pasted end to end
@@ -98,44 +65,45 @@ def table(path: Path, names: Names, columns: Sequence[str] = (), on_bad: OnBad =
 def json_values(path: Path, on_bad: OnBad = refuse) -> Iterator[tuple[str, Any]]:
     """Each line of JSON Lines, or the one value of a JSON file."""
     if not _is_json_lines(head(path, 3)):
-        with open_text(path) as text:
-            whole = text.read(LARGEST_JSON + 1)
-        if not whole or whole.isspace():
-            raise InputError(f"{path} is empty: check the path")
-        if len(whole) > LARGEST_JSON:
-            raise InputError(f"{path} is over {LARGEST_JSON >> 30} GB of JSON: save it as JSON Lines")
-        try:
-            value = decode_json(whole)
-        except ValueError as error:
-            byte = re.search(r"byte (\d+)", str(error))
-            line_number = whole.encode()[: int(byte[1]) if byte else None].count(b"\n") + 1
-            raise InputError(f"{path}, line {line_number}: {error}; mend the JSON") from None
-        yield "", value
+        yield "", _whole_json(path)
         return
     for number, line in content_lines(path):
         try:
             value = decode_json(line)
         except ValueError as error:
-            on_bad(f"{path}, line {number}: {error}; mend the JSON")
+            on_bad(f"{path}, line {number}: {error}; fix the JSON")
         else:
             yield f"line {number}", value
 
 
-def json_records(path: Path, names: Names) -> Iterator[Located]:
-    """The objects of JSON Lines, or of a JSON list."""
+def json_records(
+    path: Path, names: Names, unfold: Callable[[Record], Iterable[Record]] = lambda item: [item]
+) -> Iterator[Located]:
+    """The objects of JSON Lines, or of a JSON list. `unfold` gives the records that one object stands for."""
     for where, value in json_values(path):
         for place, item in items(where, value):
             if not isinstance(item, dict):
                 raise InputError(f"{path}, {place}: expected a JSON object")
-            if lacking := names.lacking(record := names.rename(item)):
-                raise InputError(f"{path}, {place}: no {' or '.join(lacking[0])} field; add one")
-            yield place, record
+            for own in unfold(item):
+                record = names.rename(own)
+                missing = names.missing(record)
+                if missing:
+                    seen = some(repr(name[:30]) for name in own)
+                    raise InputError(f"{path}, {place}: no {missing} field among {seen}; add or rename one")
+                yield place, record
 
 
 def items(where: str, value: Any) -> list[tuple[str, Any]]:
     if not isinstance(value, list):
         return [(where or "line 1", value)]
     return [(f"{where} item {number}".lstrip(), item) for number, item in enumerate(value, 1)]
+
+
+def is_nested_numbers(value: Record) -> bool:
+    """Whether an object is `{query: {document: number}}`."""
+    inner = value.values()
+    are_objects = bool(inner) and all(isinstance(docs, dict) for docs in inner)
+    return are_objects and all(type(number) in (int, float) for docs in inner for number in docs.values())
 
 
 def text_of(value: Any) -> str:
@@ -162,6 +130,21 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
+def _whole_json(path: Path) -> Any:
+    with open_text(path) as text:
+        whole = text.read(LARGEST_JSON + 1)
+    if not whole or whole.isspace():
+        raise InputError(f"{path} is empty: check the path")
+    if len(whole) > LARGEST_JSON:
+        raise InputError(f"{path} is over {LARGEST_JSON >> 30} GB of JSON: save it as JSON Lines")
+    try:
+        return decode_json(whole)
+    except ValueError as error:
+        byte = re.search(r"byte (\d+)", str(error))
+        line_number = whole.encode()[: int(byte[1]) if byte else None].count(b"\n") + 1
+        raise InputError(f"{path}, line {line_number}: {error}; fix the JSON") from None
+
+
 def _is_json_lines(lines: list[str]) -> bool:
     """True also where the first line is broken, so that it counts as one bad row."""
     whole = [line[0] + line[-1] in ("{}", "[]") for line in lines]
@@ -179,7 +162,7 @@ def _rows(path: Path, separator: str, quoting: Any, strict: bool = True) -> Iter
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(f"{path}, line {line}: a quote is stray or not closed ({error}); mend it") from None
+            raise InputError(f"{path}, line {line}: a quote is stray or not closed ({error}); fix it") from None
 
 
 def _quoting(path: Path, separator: str) -> int:
@@ -196,11 +179,26 @@ def _first_rows(path: Path, separator: str) -> list[list[str]]:
     return [cells for _, cells in islice(_rows(path, separator, csv.QUOTE_MINIMAL, strict=False), _LOOKAHEAD)]
 
 
-def _headless(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+def _layout(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator, the rows to skip, and a name for every column."""
+    found = find_header(path, names)
+    if found:
+        separator, number = found
+        header = _first_rows(path, separator)[number]
+        # `columns` may be there to rename a column that we would not know, such as `page` beside `id`.
+        added = set(names.standard(tuple(columns))) - set(names.standard(tuple(header)))
+        if added.isdisjoint(("url", "text")) or names.known(header) == len(header):
+            return separator, number + 1, header
+    if not columns:
+        raise _no_header(path, names)
+    return _headless(path, names, columns)
+
+
+def _headless(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, int, list[str]]:
     fields = names.standard(tuple(columns))
-    if lacking := names.lacking(fields):
-        raise InputError(f"--columns has no {' or '.join(lacking[0])}: name that column too")
+    missing = names.missing(fields)
+    if missing:
+        raise InputError(f"`columns` has no {missing}: name that column too")
     at = fields.index("url") if "url" in fields else 0
 
     def fit(separator: str) -> tuple[int, int]:
@@ -210,12 +208,13 @@ def _headless(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, in
     separator = max(_SEPARATORS, key=fit)
     rows, (links, alike) = _first_rows(path, separator), fit(separator)
     if rows and not alike:
-        raise InputError(f"{path} has fewer than the {len(columns)} columns that --columns names: name fewer")
+        raise InputError(f"{path} has fewer than the {len(columns)} columns that `columns` names: name fewer")
     skip = 0
     for cells in rows:
         is_title = len(columns) > 1 and sum(bool(cell.strip()) for cell in cells) < 2
         is_label = 2 * links >= len(rows) and len(cells) > at and re.fullmatch(r"[^\W\d]+( \w+)?", cells[at])
-        if not (is_title or is_label or not names.lacking(names.standard(tuple(cells)))):
+        is_header = names.is_header(cells) or (not skip and "id" in fields and names.standard(tuple(cells))[0] == "id")
+        if not (is_title or is_label or is_header):
             break
         skip += 1
     widths = Counter(len(cells) for cells in rows[skip:] if len(cells) >= len(columns))
@@ -228,7 +227,8 @@ def _no_header(path: Path, names: Names) -> InputError:
     if not rows:
         return InputError(f"{path} is empty: check the path")
     best = max(rows, key=names.known)
-    missing = " or ".join(names.lacking(names.standard(tuple(best)))[0])
+    missing = names.missing(names.standard(tuple(best)))
     seen = f" among {some(repr(cell[:30]) for cell in best)}" if names.known(best) else ""
-    mend = "add a header row, or name the columns with --columns" if "url" in names.needs[0] else "add a header row"
-    return InputError(f"{path} has no {missing} column{seen}: {mend}")
+    takes_columns = "url" in names.needs[0]  # results and documents do
+    fix = "add a header row, or name the columns with `columns`" if takes_columns else "add a header row"
+    return InputError(f"{path} has no {missing} column{seen}: {fix}")

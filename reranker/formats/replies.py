@@ -1,13 +1,13 @@
-"""Result rows out of JSON (rows, `{query: results}`, and saved replies of search APIs) and FedWeb's snippet XML."""
+"""Result rows out of JSON: rows, `{query: results}`, and saved replies of search APIs."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+from typing import Any
 
-from reranker.errors import InputError
-from reranker.formats.records import Located, Names, OnBad, Record, items, json_values, text_of
-from reranker.formats.text import DEEPEST, open_text
+from reranker.formats.apis import read_reply
+from reranker.formats.names import Located, Names, Record
+from reranker.formats.records import OnBad, is_nested_numbers, items, json_values
+from reranker.fusion.api import in_run_order
 
 _RESULT = {
     "url": "url link href uri resulturl pageurl landingpage address",
@@ -22,9 +22,9 @@ _QUERY = {
     "query": "query keyword searchterm searchquery querytext q question keywords topic",
     "engine": "engine searchengine",
 }
-RESULT_NAMES = Names([("url", "id")], **_RESULT)
-ROW_NAMES = Names([("url", "id"), ("query", "query_id")], **_RESULT, **_QUERY)
-ONE_QUERY_NAMES = Names([("url", "id")], **_RESULT, **_QUERY)
+RESULT_NAMES = Names([("url", "id")], _RESULT)
+ROW_NAMES = Names([("url", "id"), ("query", "query_id")], _RESULT | _QUERY)
+ONE_QUERY_NAMES = Names([("url", "id")], _RESULT | _QUERY)
 # Marks on a record. Field names are stripped, so none can be taken for these.
 EMPTY_PAGE = " empty page"  # it stands for a page with no results
 WHOLE_PAGE = " whole page"  # it came in a page, which need not say what the query was
@@ -36,8 +36,8 @@ def json_rows(path: Path, on_bad: OnBad) -> Iterator[Located]:
             try:
                 yield from _rows(place, item)
             except (ValueError, TypeError, AttributeError, KeyError) as error:
-                why = error if type(error) is ValueError else "this is no result row, and no reply of a known API"
-                on_bad(f"{path}, {place}: {why}; mend or remove it")
+                why = error if type(error) is ValueError else "this is neither a result row nor a reply of a known API"
+                on_bad(f"{path}, {place}: {why}; fix or remove it")
 
 
 def result(entry: Any) -> Record:
@@ -49,24 +49,42 @@ def result(entry: Any) -> Record:
 
 
 def _rows(where: str, value: dict[str, Any]) -> Iterator[Located]:
-    if "organic_results" in value or "search_parameters" in value:  # SerpApi
-        if "error" in value and "any results" not in value["error"]:
-            raise ValueError(f"this reply is an error, not a page ({value['error']})")
-        asked = value.get("search_parameters", {})
-        query = next((asked[name] for name in ("q", "p", "query", "text", "search_query") if name in asked), "")
-        yield from _page(where, {"query": query}, value.get("organic_results", []))
-    elif isinstance(value.get("results"), list) and len(value) > 1 and _names_query(value):  # SearXNG and its like
-        named = ROW_NAMES.rename(value)
-        yield from _page(where, {name: named[name] for name in _QUERY if name in named}, value["results"])
+    reply = read_reply(value)
+    if reply:
+        yield from page_rows(where, {"query": reply.query}, reply.entries)
     elif isinstance(value.get("hits"), dict) and isinstance(value["hits"].get("hits"), list):  # OpenSearch
         if value.get("timed_out") or value.get("_shards", {}).get("failed"):
             raise ValueError("this reply is partial: it timed out or a shard failed")
-        yield from _page(where, {}, list(map(_hit, value["hits"]["hits"])))
+        yield from page_rows(where, {}, list(map(_hit, value["hits"]["hits"])))
+    elif isinstance(value.get("results"), list) and _names_query(value):  # SearXNG and its like
+        named = ROW_NAMES.rename(value)
+        yield from page_rows(where, {name: named[name] for name in _QUERY if name in named}, value["results"])
     elif value and all(isinstance(entries, list) for entries in value.values()):
         for query, entries in value.items():
-            yield from _page(f"query {query!r}", {"query": query}, entries)
+            yield from _listed(query, entries)
+    elif is_nested_numbers(value):  # ranx and pytrec_eval: {query: {document: score}}
+        for query, scores in value.items():
+            entries = [{"id": doc, "score": score} for doc, score in in_run_order(scores)]
+            yield from page_rows(f"query {query!r}", {"query_id": query}, entries)
     else:
-        yield where, ROW_NAMES.rename(value)
+        yield where, _row(value)
+
+
+def _row(value: dict[str, Any]) -> Record:
+    row = ROW_NAMES.rename(value)
+    if "url" not in row and "id" not in row:
+        for name in ("error", "detail", "message"):
+            if name in value:
+                raise ValueError(f"this reply is an error, not a page ({str(value[name])[:200]})")
+    return row
+
+
+def _listed(name: str, entries: list[Any]) -> Iterator[Located]:
+    """A list under a query's text, or under a word such as "results" if its entries are whole rows."""
+    are_rows = entries and all(isinstance(entry, dict) and _names_query(entry) for entry in entries)
+    if name in ("results", "rows", "data") and are_rows:
+        return ((where, ROW_NAMES.rename(entry)) for where, entry in items(name, entries))
+    return page_rows(f"query {name!r}", {"query": name}, entries)
 
 
 def _names_query(value: dict[str, Any]) -> bool:
@@ -81,50 +99,11 @@ def _hit(hit: dict[str, Any]) -> Record:
     return {"url": hit.get("_id"), **row, "_id": hit.get("_id"), "score": hit.get("_score"), "id": None, "rank": None}
 
 
-def _page(where: str, about: Record, entries: list[Any]) -> Iterator[Located]:
+def page_rows(where: str, about: Record, entries: list[Any]) -> Iterator[Located]:
+    """The rows of one page. `about` has its query, and perhaps its engine."""
     about[WHOLE_PAGE] = True
     if not entries:
         yield where, about | {EMPTY_PAGE: True}
     for number, entry in enumerate(entries, 1):
         row = result(entry)
         yield f"{where}, result {number}", (row if "id" in row else {"url": None} | row) | about
-
-
-def xml_rows(path: Path) -> Iterator[Located]:
-    parser: XMLPullParser[Element] = XMLPullParser(("start", "end"))
-    depth = 0
-    with open_text(path) as text:
-        try:
-            for number, line in enumerate(text, 1):
-                if "<!ENTITY" in line:
-                    raise ParseError(f"entities are not allowed: line {number}")
-                for start in range(0, len(line), 1 << 16):
-                    parser.feed(line[start : start + (1 << 16)])
-                    for event, element in cast(Iterator[tuple[str, Element]], parser.read_events()):
-                        depth += 1 if event == "start" else -1
-                        if depth > DEEPEST:
-                            raise ParseError(f"it nests deeper than {DEEPEST} levels: line {number}")
-                        if event == "end" and _tag(element) == "search_results":
-                            yield from _snippets(f"line {number}", element)
-                            element.clear()
-            parser.close()
-        except ParseError as error:
-            raise InputError(f"{path} is not readable XML ({error}): mend it") from None
-
-
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
-
-
-def _snippets(where: str, page: Element) -> Iterator[Located]:
-    parts = {_tag(child): child for child in page}
-    query, engine = parts.get("query", Element("")), parts.get("engine", Element(""))
-    entries = [
-        {"id": snippet.get("id"), "url": None} | {_tag(part): text_of("".join(part.itertext())) for part in snippet}
-        for snippet in page.iter()
-        if _tag(snippet) == "snippet"
-    ]
-    for entry in entries:
-        entry["url"] = entry.pop("link", None) or entry["url"]
-    if entries or engine.get("status", "OK").upper() == "OK":  # a failed request is not an empty page
-        yield from _page(where, {"query_id": query.get("id"), "query": query.text, "engine": engine.get("id")}, entries)

@@ -1,17 +1,19 @@
 """Runs from wherever they are: files, dicts and data frames."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from reranker.errors import InputError
-from reranker.formats.frames import Frame, frame_columns, frame_records, is_frame
+from reranker.formats.frames import frame_columns, frame_records, is_parquet, read_parquet
 from reranker.formats.pages import Page
-from reranker.formats.replies import ONE_QUERY_NAMES, ROW_NAMES
-from reranker.formats.results import Reading, is_run, pages_of, read_pages
-from reranker.formats.text import PathLike, file_names
+from reranker.formats.replies import ROW_NAMES
+from reranker.formats.results import Reading, pages_of, read_pages
+from reranker.formats.text import PathLike, ending, file_names, head
 from reranker.fusion.api import ranked_list
+from reranker.fusion.frames import Frame, is_frame
 from reranker.prefetch import prefetch_map
 
 if TYPE_CHECKING:
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 Source = PathLike | Frame | Mapping[Any, Any]
 Runs = PathLike | Frame | Mapping[str, Source] | Iterable[Source]
 Engines: TypeAlias = "Mapping[str, Run | list[Page]]"
+
+_TREC_LINE = re.compile(r"[^\s,;]+\s+(?:[Qq]0\s+\S|0\s+\S+\s+\d+\s+[-+.\d])")
+_THREE_COLUMNS = re.compile(r"[^\s,;|{\[<\"]+[ \t]+(?![Qq]0\s)[^\s\"]+[ \t]+[-+]?\.?\d[\d.]*(?:[Ee][-+]?\d+)?")
 
 
 def read_sources(runs: Runs, reading: Reading) -> Iterator[Engines]:
@@ -58,26 +63,45 @@ def _read(source: Any, name: str, reading: Reading) -> Engines:
 
 
 def _read_file(path: Path, name: str, reading: Reading) -> Engines:
-    if not is_run(path):
+    if is_parquet(path):
+        return _read_frame(read_parquet(path), path, name, reading)
+    lines = head(path, 5)
+    has_three_columns = not reading.columns and _is_three_columns(lines)
+    if not (has_three_columns or _is_trec(path, lines, reading)):
         return read_pages(path, name, reading)
-    from reranker.formats.runs import read_run
+    from reranker.formats.runs import THREE_COLUMNS, TREC, read_run
 
-    return {name: read_run(path, reading.on_bad)}
+    return {name: read_run(path, reading.on_bad, THREE_COLUMNS if has_three_columns else TREC)}
+
+
+def _is_three_columns(lines: list[str]) -> bool:
+    return bool(lines) and all(map(_THREE_COLUMNS.fullmatch, lines[:2]))
+
+
+def _is_trec(path: Path, lines: list[str], reading: Reading) -> bool:
+    if not lines or lines[0][0] in "{[<" or ROW_NAMES.known(re.split(r"[,;\t|]", lines[0])) > 1:
+        return False
+    if ending(path) in (".csv", ".tsv") and "Q0" not in lines[-1].split():
+        return False
+    is_named_so = ending(path) in (".run", ".trec") and not reading.columns
+    return any(_TREC_LINE.match(line) or (is_named_so and " " in line) for line in lines)
 
 
 def _read_frame(frame: Frame, source: object, name: str, reading: Reading) -> Engines:
     """Ids with scores rank as a TREC run does. Any other frame is read as a result file is."""
-    names = ONE_QUERY_NAMES if reading.query else ROW_NAMES
-    columns = frame_columns(frame, names, source)
-    if columns.keys() >= {"query_id", "id", "score"} and columns.keys().isdisjoint(("url", "engine")):
+    columns = frame_columns(frame, reading.names, source)
+    is_run = columns.keys() >= {"query_id", "id", "score"} and columns.keys().isdisjoint(("url", "engine"))
+    if is_run:
         from reranker.formats.runs import frame_run
 
-        if run := frame_run(columns):
+        run = frame_run(columns, source)
+        if run:
             return {name: run}
-    return pages_of(frame_records(frame, names, source), source, name, reading)
+    return pages_of(frame_records(frame, reading.names, source), source, name, reading)
 
 
 def _page(engine: str, query: str, results: Any, reading: Reading) -> Page:
     ranked = ranked_list(f"{engine}, query {query}", results)
     ranks = list(range(1, len(ranked.keys) + 1))
-    return Page(reading.topics.get(query, ""), query, list(ranked.keys), ranks, list(ranked.scores or ()))
+    text = reading.topics.get(query, "")
+    return Page(text, query, url=list(ranked.keys), rank=ranks, score=list(ranked.scores or ()))

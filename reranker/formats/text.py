@@ -22,7 +22,7 @@ LONGEST_LINE = 256 << 20
 MOST_INFLATION = 200  # text shrinks by 3 to 30 times; a decompression bomb by about 1,000
 DEEPEST = 64
 _ALWAYS_ALLOWED = 64 << 20
-_ENDINGS = {"gz", "csv", "tsv", "json", "jsonl", "ndjson", "xml", "txt", "run", "trec", "res"}
+_ENDINGS = {"gz", "csv", "tsv", "json", "jsonl", "ndjson", "xml", "txt", "run", "trec", "res", "parquet"}
 
 PathLike = str | os.PathLike[str]
 
@@ -40,7 +40,7 @@ class _Limited(io.RawIOBase):
         self._allowance -= len(data)
         self._line = 0 if b"\n" in data or b"\r" in data else self._line + len(data)
         if self._allowance < 0:
-            raise InputError(f"{self._path} unpacks to over {MOST_INFLATION} times its size: unpack it first")
+            raise InputError(f"{self._path} expands to over {MOST_INFLATION} times its size: decompress it first")
         if self._line > LONGEST_LINE:
             raise InputError(f"{self._path} has a line of over {LONGEST_LINE >> 20} MB: put one record on each line")
         buffer[: len(data)] = data
@@ -57,7 +57,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             data = io.BufferedReader(_Limited(stream, path), 1 << 16)
             if data.peek(4)[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                raise InputError(f"{path} is a workbook or a zip archive: save it as CSV, or unpack it")
+                raise InputError(f"{path} is a workbook or a zip archive: save it as CSV, or extract its files")
             yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]))
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 10].decode("ascii", "replace")
@@ -72,7 +72,8 @@ def content_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines, stripped, but for blank ones and `#` comments."""
     with open_text(path) as text:
         for number, line in enumerate(text, 1):
-            if (line := line.strip()) and line[0] != "#":
+            line = line.strip()
+            if line and line[0] != "#":
                 yield number, line
 
 
@@ -84,7 +85,14 @@ def blocks(path: Path, characters: int = 1 << 16) -> Iterator[str]:
 
 
 def head(path: Path, count: int = 30) -> list[str]:
+    """The first of `content_lines`."""
     return [line for _, line in islice(content_lines(path), count)]
+
+
+def is_json(path: Path) -> bool:
+    if ending(path) in (".json", ".jsonl", ".ndjson"):
+        return True
+    return ending(path) not in (".csv", ".tsv") and "".join(head(path, 1))[:1] in ("{", "[")
 
 
 def decode_json(text: str | bytes) -> Any:
@@ -96,15 +104,19 @@ def decode_json(text: str | bytes) -> Any:
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     opened = text.count("{") + text.count("[") if isinstance(text, str) else text.count(b"{") + text.count(b"[")
-    level = [value] if opened > DEEPEST else []
-    for _ in range(DEEPEST):
-        if not level:
-            break
-        inner = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
-        level = [child for child in inner if isinstance(child, dict | list)] if isinstance(value, dict | list) else []
-    if level:
+    if opened > DEEPEST and _is_too_deep(value):
         raise ValueError(f"JSON nests deeper than {DEEPEST} levels")
     return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
+            return False
+    return True
 
 
 @contextmanager
@@ -141,8 +153,9 @@ def ending(path: Path) -> str:
 def file_names(paths: list[Path]) -> list[str]:
     """Each file's name less its known endings, with as much of its path as tells it from the others."""
     full = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 - a link goes by its own name
-    if twice := next((path for path in paths if full.count(full[paths.index(path)]) > 1), None):
-        raise InputError(f"{twice} is named twice: name each file once")
+    for given, path in zip(paths, full, strict=True):
+        if full.count(path) > 1:
+            raise InputError(f"{given} is named twice: name each file once")
     bare = [(*path.parts[1:-1], _stem(path.name)) for path in full]
     parts = [path.parts[1:] if bare.count(short) > 1 else short for path, short in zip(full, bare, strict=True)]
 

@@ -20,17 +20,18 @@ def credibility(v: Votes) -> Floats:
     worth[row[v.group[is_top]], v.engine[is_top]] = _DISCOUNT[v.rank[is_top] - 1] / _DISCOUNT.sum()
     returned, worth = returned[:-1], worth[:-1]
 
-    # Engines whose tops are nearly the same may be one source. Their word on each other counts only as far as
-    # independent engines bear them out.
+    # Engines whose tops are nearly the same may be one source. Their support for each other counts only as far
+    # as independent engines confirm them.
     length = np.bincount(v.engine[is_top], minlength=engines)
     shorter, longer = np.minimum.outer(length, length), np.maximum.outer(length, length)
-    alike = shared_results(v.group[is_top], v.engine[is_top], engines) / np.where(shorter >= 5, shorter, longer).clip(1)
+    compared = np.where(shorter >= 5, shorter, longer).clip(1)  # a very short top is inside another by chance
+    alike = shared_results(v.group[is_top], v.engine[is_top], engines) / compared
     others = 1 - np.eye(engines)
     mirrors = others * np.clip((alike - 0.6) / 0.2, 0, 1)
-    borne_out = (worth * np.minimum(returned @ (others - mirrors), 1)).sum(axis=0)
-    if not borne_out.any():
+    confirmed = (worth * np.minimum(returned @ (others - mirrors), 1)).sum(axis=0)
+    if not confirmed.any():
         return np.ones(engines)
-    heard = others - mirrors * (1 - np.minimum(5 * borne_out, 1))
+    heard = others - mirrors * (1 - np.minimum(5 * confirmed, 1))
 
     def support(voices: Floats) -> Floats:
         total: Floats = (worth * np.log2(1 + (returned * voices) @ heard)).sum(axis=0)
@@ -39,7 +40,7 @@ def credibility(v: Votes) -> Floats:
     direct = support(np.ones(engines))
     weights = FLOOR * (length.clip(1) / TOP) ** 0.25 + 0.25 * direct + 0.75 * support(direct / direct.max())
     # Two mirrors are still weak evidence: less than any two engines that agree independently.
-    return np.maximum(weights, 0.75 * mirrors.max(axis=0) * weights[borne_out > 0].min())  # type: ignore[no-any-return]
+    return np.maximum(weights, 0.75 * mirrors.max(axis=0) * weights[confirmed > 0].min())  # type: ignore[no-any-return]
 
 
 def shared_results(group: Ints, engine: Ints, engines: int) -> Floats:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from reranker.errors import InputError
+from reranker.fusion.frames import frame_results, is_frame
 from reranker.fusion.lists import RankedList, check_weights, merge
 from reranker.fusion.methods import METHODS
-from reranker.fusion.ranking import Ranking
+from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import DEFAULT_IDENTITY, Identity
 
 
@@ -20,11 +21,20 @@ def fuse(
 ) -> Ranking:
     """Fuses each engine's ranked list into one.
 
-    A list holds, best first, keys (URLs or ids), `(key, score)` pairs, or dicts with a `url` and perhaps a `score`.
-    A `{key: score}` dict ranks as a TREC run does.
+    Args:
+        lists: each engine's name and its results, best first. They are keys (URLs or ids), `(key, score)` pairs,
+            dicts with a `url` and perhaps a `score`, hits, or the rows of a data frame. A `{key: score}` dict ranks
+            as a TREC run does. Scores that only rise down a list are taken as distances.
+        method: the formula, as in "rrf" or "combsum(norm=zscore)".
+        weights: engines' weights. The default is 1, and 0 leaves an engine out.
+        identity: the rules that decide which results are the same.
+        repeats: whether every copy of a result in a list votes, or only the best.
+
+    Returns:
+        The hits, best first.
     """
     if not isinstance(lists, Mapping) or not all(isinstance(name, str) for name in lists):
-        raise InputError("fuse() takes a dict from each engine's name to its ranked list")
+        raise InputError("`lists` must map each engine's name to its results: for whole runs, use fuse_runs()")
     if weights:
         check_weights(weights, lists)
     ranked = {name: ranked_list(name, results) for name, results in lists.items()}
@@ -40,11 +50,7 @@ def ranked_list(engine: str, results: Any) -> RankedList:
     """One engine's results, in any form that `fuse` takes."""
     try:
         if not isinstance(results, list):
-            if isinstance(results, str | bytes | Set):
-                raise TypeError
-            if isinstance(results, Mapping):
-                results = in_run_order(results)
-            results = list(results)
+            results = _as_list(engine, results)
         if _all_text(results):
             return RankedList(results)
         if set(map(type, results)) == {tuple}:
@@ -52,13 +58,31 @@ def ranked_list(engine: str, results: Any) -> RankedList:
             if _all_text(keys) and None not in scores:
                 return RankedList(keys, scores=list(map(float, scores)), source=lambda at: _row(results[at]))
         rows = list(map(_row, results))
-        urls = ["" if row["url"] is None or row["url"] != row["url"] else str(row["url"]) for row in rows]  # NaN: none
+        urls = [_key(row["url"]) for row in rows]
         numbers = [None if row.get("score") is None else float(row["score"]) for row in rows]
+    except InputError:
+        raise
     except (TypeError, ValueError, KeyError):
         raise InputError(
             f"cannot read the results of {engine!r}: give a list of keys, of (key, score) pairs or of dicts with a url"
         ) from None
     return RankedList(urls, scores=numbers, source=rows.__getitem__)
+
+
+def _as_list(engine: str, results: Any) -> list[Any]:
+    if is_frame(results):
+        return frame_results(results, f"the data frame of {engine!r}")
+    if isinstance(results, str | bytes | Set):
+        raise TypeError
+    is_series_of_scores = hasattr(results, "items") and getattr(getattr(results, "dtype", None), "kind", "") == "f"
+    if isinstance(results, Mapping) or is_series_of_scores:
+        return in_run_order(results)
+    return list(getattr(results, "hits", results))
+
+
+def _key(url: Any) -> str:
+    is_missing = url is None or url != url  # NaN
+    return "" if is_missing else str(url)
 
 
 def _all_text(results: Iterable[Any]) -> bool:
@@ -73,4 +97,6 @@ def _row(result: Any) -> dict[str, Any]:
     if isinstance(result, tuple | list):
         key, score = result
         return {"url": key, "score": score}
+    if isinstance(result, Hit):
+        return result.source | {"url": result.url, "score": result.score}
     return dict(result) if isinstance(result, Mapping) else {"url": result}

@@ -17,7 +17,8 @@ def majority_order(v: Votes) -> Ints:
     order = v.order(np.zeros(v.size))[0]
     seed = np.argsort(order)
     part = np.zeros(v.size, np.int64)
-    while len(sizes := np.bincount(part)) < v.size:
+    while part.max(initial=-1) + 1 < v.size:
+        sizes = np.bincount(part)
         pivot = order[sizes.cumsum() - (sizes + 1) // 2][part]
         wanted = pivot[group] * len(v.engines) + engine
         found = np.minimum(np.searchsorted(cell, wanted), len(cell) - 1)

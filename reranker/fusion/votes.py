@@ -28,6 +28,16 @@ class Votes:
     The input has a row for each entry of each list, sorted by engine, then rank. Engines are numbered in the order
     of their names, so sums always run in one order. Results (`group`) are numbered from 0, and `keys` has the key
     of each, unless their numbers are already in the order of their keys.
+
+    Args:
+        engines: the engines' names, sorted.
+        weights: each engine's weight.
+        group: each row's result.
+        engine: each row's engine.
+        rank: each row's rank, from 1.
+        score: each row's score, or NaN.
+        repeats: whether every copy of a result in a list votes, or only the best.
+        keys: each result's key, which breaks ties.
     """
 
     def __init__(
@@ -45,7 +55,8 @@ class Votes:
         self.all_groups, self.all_rows = _stably_sorted(group)
         group, row, engine = self.all_groups, self.all_rows, engine[self.all_rows]
         opens = _changes(group)
-        if not repeats and not (first := opens | _changes(engine)).all():
+        first = opens | _changes(engine)  # an engine's best copy of a result
+        if not repeats and not first.all():
             group, row, engine, opens = group[first], row[first], engine[first], opens[first]
         self.group, self.row, self.engine, self.rank = group, row, engine, rank[row]
         self.start = opens.nonzero()[0]  # each result's first vote
@@ -77,14 +88,27 @@ class Votes:
 
     @cached_property
     def score(self) -> Floats:
-        """The score that the engine gave, for each vote."""
+        """The score that the engine gave, for each vote. Higher is better.
+
+        Scores that only rise down a list are distances, and are negated.
+        """
         score = np.full(len(self.row), np.nan) if self.row_score is None else self.row_score[self.row]
-        if lacking := np.unique(self.engine[~np.isfinite(score)]).tolist():
+        lacking = np.unique(self.engine[~np.isfinite(score)]).tolist()
+        if lacking:
             raise InputError(
                 f"this method needs scores, and there are no scores from {some(self.engines[e] for e in lacking)}: "
                 "use a rank method such as rrf, or norm=rank"
             )
-        return score
+        return np.where(self._has_distances(score)[self.engine], -score, score)
+
+    def _has_distances(self, score: Floats) -> NDArray[np.bool_]:
+        in_list_order = _stably_sorted(self.row)[1]
+        engine, score = self.engine[in_list_order], score[in_list_order]
+        is_next = ~(_changes(engine)[1:]) & _changes(self.rank[in_list_order])[1:]
+        rises = np.bincount(engine[1:], is_next & (score[1:] > score[:-1]), len(self.engines))
+        falls = np.bincount(engine[1:], is_next & (score[1:] < score[:-1]), len(self.engines))
+        only_rises: NDArray[np.bool_] = (rises > 0) & (falls == 0)
+        return only_rises
 
     def per_engine(self, values: Floats, reduce: np.ufunc = np.add, initial: float = 0) -> Floats:
         """For each vote, `values` reduced over all the votes of its engine."""
@@ -102,23 +126,42 @@ class Votes:
     def order(self, total: Floats, first: int | None = None) -> tuple[Ints, Floats]:
         """The results by score, then best rank, then key; and their scores in that order.
 
-        With `first`, only that many. Sorting every key would be the dearest step of a search.
+        With `first`, only that many. Keys are slow to compare, so only those of tied results are.
         """
         if first and first < self.size:
             least = np.partition(total, -first).item(-first)
             results = (total >= least - 1e-9 * abs(least)).nonzero()[0]
         else:
             results = np.arange(self.size)
-        if self.keys:
-            results = np.array(sorted(results.tolist(), key=self.keys.__getitem__), np.int64)
         results = results[_stably_sorted(self.best_rank[results])[1]]
         total = total[results]
         by_score = (-total).argsort()
         scores = total[by_score]
-        drops = np.empty(len(scores), bool)
-        drops[:1], drops[1:] = True, scores[:-1] - scores[1:] > _SAME_SCORE * np.abs(scores[1:])
-        tier = drops.cumsum() - 1
-        return results[_stably_sorted(tier, by_score)[1][:first]], scores[drops][tier[:first]]
+        drops = np.ones(len(scores), bool)
+        drops[1:] = scores[:-1] - scores[1:] > _SAME_SCORE * np.abs(scores[1:])
+        if drops.all():
+            return results[by_score[:first]], scores[:first]
+        tier = drops.cumsum() - 1  # results of one tier have the same score
+        results = results[_stably_sorted(tier, by_score)[1]]
+        self._break_ties(results, opens=drops | _changes(self.best_rank[results]))
+        return results[:first], scores[drops][tier[:first]]
+
+    def by_key(self, results: Ints) -> Ints:
+        """The positions of some results, in the order of their keys."""
+        if not self.keys:
+            return results.argsort()
+        keys = list(map(self.keys.__getitem__, results.tolist()))
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+
+    def _break_ties(self, results: Ints, opens: NDArray[np.bool_]) -> None:
+        """Sorts each stretch of tied results by key, in place. `opens` marks the first result of each stretch."""
+        is_tied = ~opens
+        is_tied[:-1] |= ~opens[1:]
+        places = is_tied.nonzero()[0]
+        if len(places):
+            tied, stretch = results[places], opens[places].cumsum()
+            by_key = self.by_key(tied)
+            results[places] = tied[by_key[_stably_sorted(stretch[by_key])[1]]]
 
 
 def _stably_sorted(values: Ints, places: Ints | None = None) -> tuple[Ints, Ints]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 FEWEST_WORDS = 12  # distinct ones. Error pages and titles share shorter texts by chance.
 _BYTES = 32
 _MOST_BITS_APART = 64  # unrelated texts are about 128 apart
-_WORD = re.compile(r"[\u3040-\u309f\u4e00-\u9fff]|[^\W\u3040-\u309f\u4e00-\u9fff]+")  # no spaces part Chinese words
+_WORD = re.compile(r"[\u3040-\u309f\u4e00-\u9fff]|[^\W\u3040-\u309f\u4e00-\u9fff]+")  # Chinese words have no spaces
 
 
 def words(text: str) -> list[str]:
@@ -28,8 +28,10 @@ def same_content(texts: Sequence[str], similarity: float) -> Iterator[tuple[int,
     first: dict[str, int] = {}
     for position, text in enumerate(texts):
         tokens = words(text)
-        if len(set(tokens)) >= FEWEST_WORDS and (twin := first.setdefault(" ".join(tokens), position)) != position:
-            yield twin, position
+        if len(set(tokens)) >= FEWEST_WORDS:
+            twin = first.setdefault(" ".join(tokens), position)
+            if twin != position:
+                yield twin, position
     if similarity < 1 and len(first) > 1:
         distinct = sorted(first)  # so that the order of the input changes nothing
         for left, right in _neighbours(np.array([_simhash(text) for text in distinct])):

@@ -1,7 +1,7 @@
 """The rules that decide which results are one: the same for files, recorded engines and live ones."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Literal
@@ -24,6 +24,7 @@ class Identity:
         classes: groups of keys or ids that always merge.
         content: fields whose text, where it matches, merges results at different URLs.
         similarity: how alike that text must be, from 0.5 to 1 (the same words).
+        sections: whether `page#one` and `page#two` are results of their own, and not one page.
     """
 
     def __init__(
@@ -35,15 +36,23 @@ class Identity:
         classes: Iterable[Sequence[str]] = (),
         content: Sequence[str] = (),
         similarity: float = 0.8,
+        *,
+        sections: bool = False,
     ) -> None:
-        if compare not in ("canonical", "exact") or not 0.5 <= similarity <= 1:
-            raise InputError("compare must be 'canonical' or 'exact', and similarity from 0.5 to 1")
+        if compare not in ("canonical", "exact"):
+            raise InputError(f"`compare` is {compare!r}: use 'canonical' or 'exact'")
+        if not 0.5 <= similarity <= 1:
+            raise InputError(f"`similarity` is {similarity!r}: use a number from 0.5 to 1")
         if any(isinstance(names, str) for names in (drop_params, never, content)):
-            raise InputError("drop_params, never and content are lists: put a single one in brackets")
+            raise InputError("`drop_params`, `never` and `content` are lists: put a single value in brackets")
+        self.compare, self.drop_params, self.sections = compare, tuple(drop_params), sections
         self.content, self.similarity = tuple(content), similarity
-        self._form = str if compare == "exact" else urls.canonical
-        if drop_params and compare == "canonical":
-            self._form = partial(urls.canonical, dropped=urls.names((*urls.TRACKING, *drop_params)))
+        self._form: Callable[[str], str] = urls.canonical
+        if compare == "exact":
+            self._form = str
+        elif drop_params or sections:
+            dropped = urls.names((*urls.TRACKING, *drop_params))
+            self._form = partial(urls.canonical, dropped=dropped, sections=sections)
         try:
             self._rewrite = [(re.compile(pattern), replacement) for pattern, replacement in rewrite]
             for pattern, replacement in self._rewrite:
@@ -93,8 +102,9 @@ def connect(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     parent: dict[str, str] = {}
 
     def root(name: str) -> str:
-        while (above := parent.setdefault(name, name)) != name:
-            parent[name] = name = parent[above]
+        while parent.setdefault(name, name) != name:
+            parent[name] = parent[parent[name]]  # halves the path for later calls
+            name = parent[name]
         return name
 
     for left, right in pairs:

@@ -11,11 +11,28 @@ from urllib.parse import parse_qs, unquote
 
 from ada_url import join_url, normalize_url
 
-TRACKING = (
-    "utm_*", "gclid", "gclsrc", "gbraid", "wbraid", "dclid", "gad_source", "gad_campaignid", "srsltid", "_ga", "_gl",
-    "msclkid", "msockid", "fbclid", "igshid", "twclid", "ttclid", "li_fat_id", "yclid", "ysclid", "mc_cid", "mc_eid",
-    "mkt_tok", "_hsenc", "_hsmi", "__hstc", "__hssc", "__hsfp", "mtm_*", "pk_campaign", "pk_kwd", "vero_id",
+# By name, and not as `utm_*`: UTM and MTM are map grids too, and `utm_zone` chooses what a page shows.
+_CAMPAIGN = (
+    "source", "medium", "campaign", "term", "content", "id", "name", "cid", "kwd", "keyword", "group", "placement",
+    "source_platform", "creative", "creative_format", "marketing_tactic", "campaign_id", "campaignid", "adgroup",
+    "reader", "referrer", "social", "social-type", "brand", "channel", "device", "expid", "audience",
 )  # fmt: skip
+TRACKING = (
+    *(f"{prefix}_{name}" for prefix in ("utm", "mtm") for name in _CAMPAIGN),
+    "gclid", "gclsrc", "gbraid", "wbraid", "dclid", "gad_source", "gad_campaignid", "srsltid", "_ga", "_gl",
+    "msclkid", "msockid", "fbclid", "igshid", "twclid", "ttclid", "li_fat_id", "yclid", "ysclid", "mc_cid", "mc_eid",
+    "mkt_tok", "_hsenc", "_hsmi", "__hstc", "__hssc", "__hsfp", "pk_campaign", "pk_kwd", "vero_id",
+)  # fmt: skip
+# What a site's share button adds. On other sites these names may mean something.
+SITE_TRACKING = {
+    "instagram.com": ("igsh",),
+    "youtube.com": ("si", "feature"),
+    "m.youtube.com": ("si", "feature"),
+    "music.youtube.com": ("si", "feature"),
+    "youtu.be": ("si", "feature"),
+    "open.spotify.com": ("si",),
+}
+_FRAGMENT_TRACKING = ("gsc.tab", "xtor", "Echobox", "_")  # scripts append these; the last is Facebook's `#_=_`
 
 _WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 _PARTS = re.compile(r"https?://([^/@]*@)?([^/]*)([^?#]*)\??([^#]*)#?(.*)", re.DOTALL)
@@ -34,13 +51,20 @@ _REDIRECTOR = re.compile(
     r"|(?:html\.|lite\.)?(?P<duckduckgo>duckduckgo)\.com/l"
     r"|(?:r|ri)\.search\.(?P<yahoo>yahoo)\.com/.*"
 )
-_MAY_REDIRECT = re.compile("|".join(_REDIRECTOR.groupindex))
+REDIRECTORS = tuple(_REDIRECTOR.groupindex)  # the host of a redirect link has one of these words
+_MAY_REDIRECT = re.compile("|".join(REDIRECTORS))
+_OPAQUE = re.compile(r"(?:(?:https?:)?//(?:www\.)?google\.[a-z.]+)?/goto\?(?:.*&)?url=")
 _MOST_REDIRECTS = 8
 _NAME = itemgetter(0)
 
 
 def is_url(key: str) -> bool:
     return _WEB.match(key) is not None
+
+
+def is_opaque(link: str) -> bool:
+    """Google's `/goto?url=` links hold their target encrypted, so they cannot be unwrapped."""
+    return _OPAQUE.match(link) is not None
 
 
 def absolute(base: str, link: str) -> str:
@@ -58,23 +82,29 @@ def names(patterns: tuple[str, ...]) -> Callable[[str], object]:
 _TRACKING = names(TRACKING)
 
 
-def canonical(url: str, dropped: Callable[[str], object] = _TRACKING) -> str:
-    """The form in which URLs are compared. Anything but a valid http(s) URL comes back as it is."""
+def canonical(url: str, dropped: Callable[[str], object] = _TRACKING, sections: bool = False) -> str:
+    """The form in which URLs are compared. Anything but a valid http(s) URL comes back as it is.
+
+    Args:
+        url: a result's key.
+        dropped: says of a parameter's name whether to ignore it.
+        sections: whether to keep a place in a page, such as `#part`.
+    """
     parts = _split(url)
-    if parts and (parts[3] or "/RU=" in parts[2]) and _MAY_REDIRECT.search(parts[1]):
-        parts = _split(target(url))
     if not parts:
-        return url if url[:2] != "//" or target(url) == url else canonical(target(url), dropped)
+        if url[:2] == "//" and target(url) != url:  # DuckDuckGo's redirect links have no scheme
+            return canonical(target(url), dropped, sections)
+        return url
     user, host, path, query, fragment = parts
+    if (query or "/RU=" in path) and _MAY_REDIRECT.search(host):
+        user, host, path, query, fragment = _split(target(url)) or parts
     if path[-1:] == "/" and path[-2:] != "//":
         path = path[:-1]
     if query:
-        # The sort is stable: the order of one name's values may matter.
-        pairs = sorted([pair.partition("=") for pair in query.split("&") if pair], key=_NAME)
-        query = "&".join(["".join(pair) for pair in pairs if not dropped(pair[0])])
+        query = _query(query, dropped, SITE_TRACKING.get(host, ()))
     if fragment:
-        fragment = _route(fragment)
-    return f"https://{user}{host}{path}{query and '?'}{query}{fragment}"
+        fragment = _fragment(fragment, dropped, sections)
+    return f"https://{user}{host}{path}{query}{fragment}"
 
 
 def target(link: str) -> str:
@@ -83,7 +113,10 @@ def target(link: str) -> str:
         return link
     for _ in range(_MOST_REDIRECTS):
         parts = _split("https:" + link if link[:2] == "//" else link)
-        inner = parts and _redirect(parts[1], parts[2], parts[3])
+        if not parts:
+            break
+        _, host, path, query, _ = parts
+        inner = _redirect(host, path, query)
         if not inner or not _split(inner):
             break
         link = inner
@@ -92,7 +125,7 @@ def target(link: str) -> str:
 
 def targets(links: Sequence[str]) -> Sequence[str]:
     joined = "".join(links).lower()
-    return list(map(target, links)) if any(engine in joined for engine in _REDIRECTOR.groupindex) else links
+    return list(map(target, links)) if any(engine in joined for engine in REDIRECTORS) else links
 
 
 def _split(url: str) -> tuple[str, ...] | None:
@@ -113,7 +146,8 @@ def _split(url: str) -> tuple[str, ...] | None:
 
 @lru_cache(1 << 14)
 def _without_www(host: str) -> str:
-    return host[www.end() :] if (www := _WWW.match(host)) else host
+    www = _WWW.match(host)
+    return host[www.end() :] if www else host
 
 
 def _tidy_escape(escape: re.Match[str]) -> str:
@@ -121,11 +155,22 @@ def _tidy_escape(escape: re.Match[str]) -> str:
     return character if character in _LITERAL else f"%{ord(character):02X}"
 
 
-def _route(fragment: str) -> str:
-    """Keeps a fragment that may choose what a page shows (`#/inbox`, `#!a`, `#id=7`), and drops a place in a page."""
-    fragment = fragment.partition(":~:")[0]
-    is_route = fragment.strip("!/") and (fragment[0] == "!" or "/" in fragment or "=" in fragment)
-    return "#" + fragment if is_route else ""
+def _query(query: str, dropped: Callable[[str], object], dropped_here: Sequence[str]) -> str:
+    pairs = [pair.partition("=") for pair in query.replace("%20", "+").split("&") if pair]
+    pairs.sort(key=_NAME)  # The sort is stable: the order of one name's values may matter.
+    kept = ["".join(pair) for pair in pairs if not (dropped(pair[0]) or pair[0] in dropped_here)]
+    return "?" + "&".join(kept) if kept else ""
+
+
+def _fragment(fragment: str, dropped: Callable[[str], object], sections: bool) -> str:
+    """Keeps a route, which may choose what a page shows: `#/inbox`, `#!a`, `#@ann`, `#id=7`."""
+    pairs = [pair.partition("=") for pair in fragment.partition(":~:")[0].split("&")]
+    kept = ["".join(pair) for pair in pairs if not (pair[1] and (pair[0] in _FRAGMENT_TRACKING or dropped(pair[0])))]
+    fragment = "&".join(kept)
+    if not fragment.strip("!/"):
+        return ""
+    is_route = fragment[0] in "!@" or "/" in fragment or "=" in fragment
+    return "#" + fragment if is_route or sections else ""
 
 
 def _redirect(host: str, path: str, query: str) -> str | None:
