@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from reranker.errors import InputError, some
 from reranker.evaluation.mismatch import near_miss
-from reranker.formats.frames import Frame, is_frame
 from reranker.formats.pages import Query, same_query
 from reranker.formats.qrels import Judgment, checked, read_classes, read_copies, read_qrels
 from reranker.formats.text import PathLike
 from reranker.fusion.api import in_run_order
+from reranker.fusion.frames import Frame, is_frame
 from reranker.fusion.ranking import Hit, Ranking
 from reranker.identity.rules import DEFAULT_IDENTITY, connect
 from reranker.runset import RunSet
