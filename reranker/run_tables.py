@@ -35,9 +35,9 @@ class _RunVotes(Votes):
     labels: pl.Series
     label_of_row: Ints
 
-    def by_key(self, results: Ints) -> Ints:
-        labels = self.labels[self.label_of_row[self.best_row[results]]]
-        return np.asarray(labels.arg_sort().to_numpy(), np.int64)
+    def keys_of(self, results: Ints) -> list[str]:
+        keys: list[str] = self.labels[self.label_of_row[self.best_row[results]]].to_list()
+        return keys
 
 
 class _RunTable(Table):
@@ -59,7 +59,7 @@ class RunTables:
 
     def of(self, queries: Sequence[str]) -> Iterator[Table]:
         """Each query's table."""
-        return chain.from_iterable(prefetch_map(self._tables, self._batches(queries), lead=2))
+        return chain.from_iterable(prefetch_map(self._tables, self._batches(queries), lead=2, threads=2))
 
     def _batches(self, queries: Sequence[str]) -> Iterator[list[_Lists]]:
         batch, rows = [], 0
@@ -78,7 +78,7 @@ class RunTables:
         docs = pl.concat([docs for lists in batch for docs in lists.docs], rechunk=True)
         labels, label_of_row, has_redirects = docs, np.arange(len(docs)), False
         if self._has_urls:
-            label_of_row, examples = _numbered(docs.hash().to_numpy())
+            label_of_row, examples = _distinct(docs)
             labels, has_redirects = label_column(docs[examples], self._identity)
         hashes = labels.hash().to_numpy()[label_of_row]
         tables: list[Table] = []
@@ -102,6 +102,14 @@ class RunTables:
             tables.append(table)
             start = rows.stop
         return tables
+
+
+def _distinct(docs: pl.Series) -> tuple[Ints, Ints]:
+    """As `_numbered`, with the rows in order: polars then reads their text in order, which is much faster."""
+    numbers, rows = _numbered(docs.hash().to_numpy())
+    is_example = np.zeros(len(docs), bool)
+    is_example[rows] = True
+    return (is_example.cumsum() - 1)[rows][numbers], is_example.nonzero()[0]
 
 
 def _numbered(hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:

@@ -130,6 +130,19 @@ def test_one_hit_or_equal_scores_are_finite_and_count_as_found(norm):
     assert hits[0].ranks == {"one": 1, "two": 2}
 
 
+@pytest.mark.parametrize("method", ["combsum", "combmnz(norm=zscore)", "combanz(norm=sum)", "combmax"])
+def test_distances_given_best_first_keep_their_order(method):
+    near = [("a", 0.1), ("b", 0.5), ("c", 2.0)]
+    assert urls(fuse({"near": near}, method)) == [*"abc"]
+    other = {"words": [("c", 9), ("a", 4), ("d", 1)]}
+    negated = [(key, -distance) for key, distance in near]
+    assert scores(other | {"near": near}, method) == scores(other | {"near": negated}, method)
+
+
+def test_fused_hits_can_be_fused_again():
+    assert urls(fuse({"fused": fuse({"one": [*"ba"]})})) == [*"ba"]
+
+
 def test_a_score_method_names_the_engine_without_scores():
     with pytest.raises(InputError, match="no scores from bare"):
         fuse(SCORED | {"bare": ["a"]}, "combsum")

@@ -32,6 +32,12 @@ def merged(*results, **rules):
         ("https://münchen.example", "https://xn--mnchen-3ya.example/"),
         (f"{E}/~a", f"{E}/%7Ea", f"{E}/b/../~a", f" {E}/~a?"),
         (f"{E}/a", f"{E}/a#:~:text=words", "http://example.org:80/a"),
+        (f"{E}/?q=a+b", f"{E}/?q=a%20b", f"{E}/?q=a b"),
+        (f"{E}/a", f"{E}/a#gsc.tab=0", f"{E}/a#_=_", f"{E}/a#utm_source=feed&utm_medium=rss"),
+        (f"{E}/#gsc.q=tea", f"{E}/#gsc.tab=0&gsc.q=tea"),
+        ("https://instagram.com/p/1", "https://www.instagram.com/p/1/?igsh=abc"),
+        ("https://www.youtube.com/watch?v=1", "https://youtube.com/watch?si=abc&v=1"),
+        ("https://youtu.be/1", "https://youtu.be/1?si=abc"),
     ],
 )
 def test_one_page(links):
@@ -52,6 +58,11 @@ def test_one_page(links):
         (f"{E}/?q=a%26b", f"{E}/?q=a&b"),
         (f"{E}/?q=a%2Bb", f"{E}/?q=a+b"),
         (f"{E}/?ref=main", f"{E}/?ref=dev"),
+        (f"{E}/a+b", f"{E}/a%20b"),
+        (f"{E}/?si=1", f"{E}/?si=2"),
+        (f"{E}/map?utm_zone=32", f"{E}/map?utm_zone=33", f"{E}/map?utm_easting=5", f"{E}/map?mtm_zone=8"),
+        (f"{E}/#@ann", f"{E}/#@bob"),
+        (f"{E}/#gsc.tab=0&gsc.q=tea", f"{E}/#gsc.tab=0&gsc.q=milk"),
         ("https://m.example.org/", E),
         ("DOC-1", "doc-1", "doc-1/"),
         (f"https://notgoogle.com/url?q={ESCAPED}", f"https://google.com.other.example/url?q={ESCAPED}", f"{E}/a?id=7"),
@@ -88,6 +99,12 @@ def test_a_link_is_shown_as_written():
     assert urls(merged(f"{E}/manual/")) == [f"{E}/manual/"]
 
 
+def test_sections_can_be_results_of_their_own():
+    links = f"{E}/a#one", "http://www.example.org/a/#one:~:text=x", f"{E}/a#two", f"{E}/a", f"{E}/a#gsc.tab=0"
+    assert [len(hit.ranks) for hit in merged(*links, sections=True)] == [2, 2, 1]
+    assert len(merged(*links)) == 1
+
+
 def test_own_rules():
     assert len(merged(f"{E}/a?sid=1", f"{E}/a?sid=2", drop_params=["sid"])) == 1
     assert len(merged("https://m.example.org/a", f"{E}/a", rewrite=[(r"//m\.", "//")])) == 1
@@ -111,7 +128,7 @@ def test_known_classes_always_merge_through_chains():
         (TEXT, TEXT.replace("word30", "other"), 1),
         (TEXT, TEXT.replace("word", "term"), 2),
         ("Home", "Home", 2),
-        ("404 Not RawHit", "404 Not RawHit", 2),
+        ("404 Not Found", "404 Not Found", 2),
         ("", "", 2),
     ],
 )

@@ -44,9 +44,6 @@ HOSTILE = {
 @pytest.mark.parametrize("name", HOSTILE)
 def test_hostile_files_are_refused_in_bounded_memory_and_time(spawn, write, reader, name):
     file = write(name, HOSTILE[name]())
-    if reader == "documents" and name in ("deep.xml", "deep.toml"):
-        assert len(list(read_documents([file]))) == 1  # any text is a document
-        return
     process = spawn(*(part.format(file) for part in COMMANDS[reader]), stderr=subprocess.PIPE)
     if sys.platform == "linux":
         psutil.Process(process.pid).rlimit(psutil.RLIMIT_DATA, (MEMORY, MEMORY))
@@ -66,6 +63,13 @@ SAMPLES = [
     (fuse_file, "f.json", '{"hits":{"hits":[{"_id":"1","_score":1,"_source":{"url":"a"}}]}}'),
     (fuse_file, "f.xml", '<search_results><query id="1"/><snippet id="s"><link>a</link></snippet></search_results>'),
     (fuse_file, "f.run", "1 Q0 a 1 2.0 r\n1 Q0 b 2 1.0 r\n2 Q0 a 1 1 r\n"),
+    (fuse_file, "f.tsv", "1\t11\t1\n1\t12\t2\n2\t11\t1\n"),
+    (fuse_file, "f.json", '{"1":{"a":2.0,"b":1},"2":{}}'),
+    (fuse_file, "f.json", '{"searchParameters":{"q":"q","page":2,"num":1},"organic":[{"link":"a"}]}'),
+    (fuse_file, "f.json", '{"kind":"customsearch#search","queries":{"request":[{"startIndex":1}]},"items":[]}'),
+    (read_topics, "t.qry", ".I 001\n.W\ntea\n.I 2\n.W\nmilk\n"),
+    (read_qrels, "q.json", '{"1":{"a":1,"b":0}}'),
+    (read_qrels, "q.rel", "01 28 0 0\n1 35 0 0.000\n"),
     (read_topics, "t", "<top>\n<num> Number: 051\n<title> tea\n</top>\n"),
     (read_topics, "t.tsv", '1\ttea\n2\t"milk"\n'),
     (read_qrels, "q", "1 0 a 1\n1 0 b 0\n"),

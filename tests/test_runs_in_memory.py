@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from reranker import InputError
+from reranker import InputError, fuse
 from reranker.formats.qrels import read_qrels
 from reranker.formats.topics import read_topics
 from reranker.runset import RunSet
@@ -44,3 +44,26 @@ def test_frames_of_judgments_and_topics(frame):
     assert read_topics(frame({"qid": [1], "query": ["clay soil"]})) == {"1": "clay soil"}
     with pytest.raises(InputError, match="no grade column among 'qid', 'docno'"):
         read_qrels(frame({"qid": [1], "docno": ["a"]}))
+
+
+def test_fuse_takes_the_rows_of_a_frame(frame):
+    by_score = frame({"docno": ["b", "a"], "score": [1.0, 2.0]})
+    by_rank = frame({"URL": ["c", "a"], "rank": [1, 0], "title": ["C", None]})
+    hits = fuse({"one": by_score, "two": by_rank, "three": frame({"id": [7]})})
+    assert {hit.url: hit.ranks for hit in hits} == {
+        "a": {"one": 1, "two": 1},
+        "7": {"three": 1},
+        "b": {"one": 2},
+        "c": {"two": 2},
+    }
+    with pytest.raises(InputError, match="several queries"):
+        fuse({"one": frame({"qid": [1, 2], "docno": ["a", "b"]})})
+    with pytest.raises(InputError, match="no url or id column among 'name'"):
+        fuse({"one": frame({"name": ["a"]})})
+
+
+def test_a_pandas_index_holds_data():
+    pd = pytest.importorskip("pandas")
+    assert [hit.url for hit in fuse({"one": pd.Series({"a": 0.1, "b": 0.9})})] == ["b", "a"]
+    indexed = pd.DataFrame({"qid": [1], "docno": ["a"], "score": [1.0]}).set_index(["qid", "docno"])
+    assert lists(indexed) == {"run1": {"1": ["a"]}}

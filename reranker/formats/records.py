@@ -185,13 +185,19 @@ def _layout(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, int,
     if found:
         separator, number = found
         header = _first_rows(path, separator)[number]
-        # `columns` may be there to rename a column that we would not know, such as `page` beside `id`.
-        added = set(names.standard(tuple(columns))) - set(names.standard(tuple(header)))
-        if added.isdisjoint(("url", "text")) or names.known(header) == len(header):
+        is_understood = names.known(header) == len(header)
+        if is_understood or not _renames(names.standard(tuple(columns)), names.standard(tuple(header))):
             return separator, number + 1, header
     if not columns:
         raise _no_header(path, names)
     return _headless(path, names, columns)
+
+
+def _renames(columns: list[str], header: list[str]) -> bool:
+    """Whether `columns` is meant for this header: it names a URL or a text that the header lacks, and fits the rest."""
+    adds = any(name in columns and name not in header for name in ("url", "text"))
+    fits = all(header.index(name) == at for at, name in enumerate(columns) if name in header)
+    return adds and fits and len(columns) <= len(header)
 
 
 def _headless(path: Path, names: Names, columns: Sequence[str]) -> tuple[str, int, list[str]]:

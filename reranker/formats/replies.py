@@ -35,7 +35,7 @@ def json_rows(path: Path, on_bad: OnBad) -> Iterator[Located]:
         for place, item in items(where, value):
             try:
                 yield from _rows(place, item)
-            except (ValueError, TypeError, AttributeError, KeyError) as error:
+            except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:
                 why = error if type(error) is ValueError else "this is neither a result row nor a reply of a known API"
                 on_bad(f"{path}, {place}: {why}; fix or remove it")
 

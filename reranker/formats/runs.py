@@ -131,7 +131,7 @@ def _tidy_block(block: str, layout: Layout) -> pl.DataFrame | None:
     if not data.endswith(b"\n"):
         data += b"\n"
     schema = {name: _TYPES.get(name, pl.String) for name in layout.fields}
-    wanted = [at for at, name in enumerate(layout.fields) if name != "q0"]
+    wanted = [at for at, name in enumerate(layout.fields) if name not in ("q0", "tag")]  # each costs time
     try:
         frame = pl.read_csv(data, has_header=False, separator=" ", quote_char=None, schema=schema, columns=wanted)
     except pl.exceptions.PolarsError:
@@ -169,6 +169,8 @@ def _against_ranks(frame: pl.DataFrame) -> list[str]:
         return []
     rank_step, score_step = np.diff(frame["rank"].to_numpy()), np.diff(frame["score"].to_numpy())
     rows = (np.sign(rank_step) * score_step > 0).nonzero()[0]
+    if not len(rows):
+        return []
     queries = frame["query"][rows]
     return queries.filter(queries == frame["query"][rows + 1]).unique(maintain_order=True).to_list()
 

@@ -90,8 +90,10 @@ def _is_trec(path: Path, lines: list[str], reading: Reading) -> bool:
 def _read_frame(frame: Frame, source: object, name: str, reading: Reading) -> Engines:
     """Ids with scores rank as a TREC run does. Any other frame is read as a result file is."""
     columns = frame_columns(frame, reading.names, source)
-    is_run = columns.keys() >= {"query_id", "id", "score"} and columns.keys().isdisjoint(("url", "engine"))
-    if is_run:
+    beyond_a_run = {"url", "engine", "title", "snippet"}
+    if isinstance(source, Path):
+        beyond_a_run.add("query")  # A file may be indexed, which needs the text.
+    if columns.keys() >= {"query_id", "id", "score"} and beyond_a_run.isdisjoint(columns):
         from reranker.formats.runs import frame_run
 
         run = frame_run(columns, source)

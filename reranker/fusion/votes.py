@@ -146,12 +146,10 @@ class Votes:
         self._break_ties(results, opens=drops | _changes(self.best_rank[results]))
         return results[:first], scores[drops][tier[:first]]
 
-    def by_key(self, results: Ints) -> Ints:
-        """The positions of some results, in the order of their keys."""
-        if not self.keys:
-            return results.argsort()
-        keys = list(map(self.keys.__getitem__, results.tolist()))
-        return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+    def keys_of(self, results: Ints) -> list[str] | list[int]:
+        """What some results sort by when they tie."""
+        numbers: list[int] = results.tolist()
+        return list(map(self.keys.__getitem__, numbers)) if self.keys else numbers
 
     def _break_ties(self, results: Ints, opens: NDArray[np.bool_]) -> None:
         """Sorts each stretch of tied results by key, in place. `opens` marks the first result of each stretch."""
@@ -160,7 +158,8 @@ class Votes:
         places = is_tied.nonzero()[0]
         if len(places):
             tied, stretch = results[places], opens[places].cumsum()
-            by_key = self.by_key(tied)
+            keys = self.keys_of(tied)
+            by_key = np.array(sorted(range(len(keys)), key=keys.__getitem__))
             results[places] = tied[by_key[_stably_sorted(stretch[by_key])[1]]]
 
 
