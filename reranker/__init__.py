@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reranker.evaluation.comparison import compare
     from reranker.evaluation.measures import evaluate
     from reranker.evaluation.tuning import tune
+    from reranker.fused_run import fuse_runs
     from reranker.fusion.api import fuse
     from reranker.fusion.ranking import Hit
     from reranker.identity.rules import Identity
@@ -28,6 +29,7 @@ __all__ = [
     "create_app",
     "evaluate",
     "fuse",
+    "fuse_runs",
     "tune",
 ]
 
@@ -37,6 +39,7 @@ _HOMES = {
     "evaluation.comparison": ("compare",),
     "evaluation.measures": ("evaluate",),
     "evaluation.tuning": ("tune",),
+    "fused_run": ("fuse_runs",),
     "fusion.api": ("fuse",),
     "fusion.ranking": ("Hit",),
     "identity.rules": ("Identity",),

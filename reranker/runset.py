@@ -1,50 +1,60 @@
 """Run files and result files as engines: what `fuse`, `tune`, `overlap` and `index` work on."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from reranker.config import Config, EngineConfig
 from reranker.errors import InputError
+from reranker.formats.checks import check_query_ids
 from reranker.formats.pages import Page, Query, same_query
-from reranker.formats.results import Reading, is_run, read_pages
-from reranker.formats.text import PathLike, file_names
+from reranker.formats.results import Reading
+from reranker.formats.sources import Runs, read_sources
 from reranker.fusion.lists import Table, check_weights, merge
-from reranker.fusion.votes import Ints, Votes
-from reranker.prefetch import prefetch_map
+from reranker.identity.rules import Identity
 
 if TYPE_CHECKING:
     from reranker.formats.runs import Run
 
 
 class RunSet:
-    """Every engine in some files, with its answer to each query."""
+    """Every engine in some runs, with its answer to each query.
 
-    def __init__(self, paths: Sequence[PathLike], reading: Reading | None = None) -> None:
-        self._reading = reading = reading or Reading()
+    Args:
+        runs: a list of runs, or a dict from a name to each. A run is a path, a data frame, or a dict from each query
+            to `{document: score}` or to a ranked list. In a list, a file goes by its name, and any other run is
+            called `run1`, `run2`, ... by its place.
+        reading: how to read result files.
+    """
+
+    def __init__(self, runs: Runs, reading: Reading | None = None) -> None:
+        self._reading = reading or Reading()
         self._runs: dict[str, Run] = {}
         self._pages: dict[str, list[Page]] = {}
         self._in_file_order: dict[str, None] = {}
-        files = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-        names = [reading.engine or name for name in file_names(files)]
-        for path, name, run in zip(files, names, prefetch_map(self._as_run, files, lead=2, threads=2), strict=True):
-            self._add(path, name, run)
-            self._in_file_order |= dict.fromkeys([*self._runs, *self._pages])
-        if twice := self._runs.keys() & self._pages.keys():
+        for engines in read_sources(runs, self._reading):
+            for name, results in engines.items():
+                self._add(name, results)
+        twice = self._runs.keys() & self._pages.keys()
+        if twice:
             raise InputError(f"two engines are named {min(twice)!r}: rename the run file")
         self.engines = sorted([*self._runs, *self._pages])
+        if not self.engines:
+            raise InputError("there are no runs: give at least one")
+        of_pages = (page.query_id for pages in self._pages.values() for page in pages if page.query_id)
+        check_query_ids("the runs", chain(*(run.spans for run in self._runs.values()), of_pages))
 
     def runs(self) -> dict[str, dict[str, Sequence[str]]]:
         """Each engine's document ids for each query, with the engines in the order of the files."""
         runs: dict[str, dict[str, Any]] = {name: {} for name in self._in_file_order}
         for name, run in self._runs.items():
             runs[name] = {query: run.ranked(query)[0] for query in run.spans}
-        for query, pages in self.queries().items() if self._pages else ():
+        if not self._pages:
+            return runs
+        for query, pages in self.queries().items():
             for name in pages.keys() - self._runs.keys():
                 runs[name][query.key] = pages[name].ranked().doc_ids(name)
         return runs
@@ -61,18 +71,7 @@ class RunSet:
         """Each query's page from each engine. Queries meet by id, or by text where a file has no ids."""
         engines = self._pages | {name: self._with_text(run) for name, run in self._runs.items()}
         pages = [(name, page) for name in self.engines for page in engines[name]]
-        ids: dict[str, set[str | None]] = {}
-        texts: dict[str, str] = {}
-        for _, page in pages:
-            if page.query and page.query_id:
-                ids.setdefault(text := same_query(page.query), set()).add(page.query_id)
-                is_own = page.query != self._reading.topics.get(page.query_id)
-                if is_own and (other := texts.setdefault(page.query_id, text)) != text:
-                    raise InputError(
-                        f"query {page.query_id} is both {other!r} and {text!r}: mend one, or drop a column"
-                    )
-        for query_id, text in self._reading.topics.items():
-            ids.setdefault(same_query(text), {query_id})
+        ids = self._ids_by_text([page for _, page in pages])
         known = {page.query_id for _, page in pages}
         met: dict[tuple[str | None, str], dict[str, Page]] = {}
         for name, page in pages:
@@ -84,7 +83,7 @@ class RunSet:
             lists = met.setdefault((page.query_id, "" if page.query_id else same_query(page.query)), {})
             lists[name] = _joined(name, lists[name], page) if name in lists else page
         if (None, "") in met and len(met) > 1:
-            raise InputError(f"the file of {min(met[None, ''])} does not say what its query was: pass --query")
+            raise InputError(f"the file of {min(met[None, ''])} does not say what its query was: pass `query`")
         return {
             Query(query_id, next((page.query for page in lists.values() if page.query), "")): lists
             for (query_id, _), lists in sorted(met.items(), key=lambda item: _id_order(item[0][0] or ""))
@@ -97,75 +96,67 @@ class RunSet:
         if not any(weights.get(name, 1) for name in self.engines):
             raise InputError("every engine has weight 0: give one a weight")
         settings = {name: config.engines.get(name, EngineConfig()) for name in self.engines}
-        is_plain = identity.only_urls and not any(s.key is not None or s.base_url for s in settings.values())
-        if is_plain and not self._pages and not any(run.has_urls for run in self._runs.values()):
-            yield from self._run_tables(config)
+        has_own_keys = any(own.key is not None or own.base_url for own in settings.values())
+        if identity.only_urls and not has_own_keys and not self._pages:
+            yield from self._run_tables(config, identity)
             return
         queries = self.queries()
-        keys = {name: s.key if isinstance(s.key, str) else config.key or "url" for name, s in settings.items()}
-        for name, key in keys.items():
-            own = (lists[name] for lists in queries.values() if name in lists)
-            if key != "url" and not any(key.split(".")[0] in page.columns() for page in own):
-                if name not in self._runs:
-                    raise InputError(f"the results of {name} have no {key!r} column: choose another key")
-                keys[name] = "url"
+        keys = {name: self._key(name, config, queries) for name in self.engines}
         for query, pages in queries.items():
             lists = {name: page.ranked(config.depth_of(name), keys[name]) for name, page in pages.items()}
             for name, ranked in lists.items():
                 ranked.place(settings[name].base_url, private=settings[name].key is False)
             yield query, merge(lists, identity, weights, config.repeats)
 
-    def _as_run(self, path: Path) -> "Run | None":
-        if self._reading.columns or not is_run(path):
-            return None
-        from reranker.formats.runs import read_run
+    def _ids_by_text(self, pages: list[Page]) -> dict[str, set[str | None]]:
+        ids: dict[str, set[str | None]] = {}
+        texts: dict[str, str] = {}
+        for page in pages:
+            if not (page.query and page.query_id):
+                continue
+            text = same_query(page.query)
+            ids.setdefault(text, set()).add(page.query_id)
+            if page.query != self._reading.topics.get(page.query_id):
+                other = texts.setdefault(page.query_id, text)
+                if other != text:
+                    raise InputError(f"query {page.query_id} is both {other!r} and {text!r}: fix one, or drop a column")
+        for query_id, text in self._reading.topics.items():
+            ids.setdefault(same_query(text), {query_id})
+        return ids
 
-        return read_run(path, self._reading.on_bad)
+    def _key(self, engine: str, config: Config, queries: dict[Query, dict[str, Page]]) -> str:
+        """The column by which an engine's results are the same as others'."""
+        own = config.engines.get(engine, EngineConfig()).key
+        key = own if isinstance(own, str) else config.key or "url"
+        if key == "url":
+            return key
+        pages = (lists[engine] for lists in queries.values() if engine in lists)
+        if any(key.split(".")[0] in page.columns() for page in pages):
+            return key
+        if engine in self._runs:
+            return "url"  # A run has only its ids.
+        raise InputError(f"the results of {engine} have no {key!r} column: choose another `key`")
 
-    def _add(self, path: Path, name: str, run: "Run | None") -> None:
-        if run is None:
-            for engine, pages in read_pages(path, name, self._reading).items():
-                self._pages.setdefault(engine, []).extend(pages)
+    def _add(self, name: str, results: "Run | list[Page]") -> None:
+        self._in_file_order[name] = None
+        if isinstance(results, list):
+            self._pages.setdefault(name, []).extend(results)
         elif self._reading.engine:
-            self._pages.setdefault(name, []).extend(self._with_text(run))
+            self._pages.setdefault(name, []).extend(self._with_text(results))
         else:
-            self._runs[name] = run
+            self._runs[name] = results
 
     def _with_text(self, run: "Run") -> list[Page]:
         return [replace(page, query=self._reading.topics.get(page.query_id or "", "")) for page in run.pages()]
 
-    def _run_tables(self, config: Config) -> Iterator[tuple[Query, Table]]:
-        """Where ids are compared exactly, polars can number them without a Python string for each."""
-        import polars as pl
-
-        from reranker.formats.runs import numbered
+    def _run_tables(self, config: Config, identity: Identity) -> Iterator[tuple[Query, Table]]:
+        from reranker.run_tables import RunTables
 
         weights = config.all_weights()
         runs = {name: self._runs[name] for name in self.engines if weights.get(name, 1)}
-
-        def table(query: str) -> tuple[Query, Table]:
-            names = [name for name, run in runs.items() if query in run.spans]
-            docs, scores = zip(*(runs[name].ranked(query, config.depth_of(name)) for name in names), strict=True)
-            keys: Any = pl.concat(docs, rechunk=True)
-            lengths = list(map(len, scores))
-            votes = Votes(
-                names,
-                np.array([weights.get(name, 1) for name in names], np.float64),
-                numbered(keys),
-                np.arange(len(names)).repeat(lengths),
-                np.concatenate([np.arange(1, length + 1) for length in lengths]),
-                np.concatenate(scores),
-                config.repeats,
-            )
-            return Query(query, self._reading.topics.get(query, "")), _RunTable(votes, keys, lengths, ())
-
         queries = sorted({query for run in runs.values() for query in run.spans}, key=_id_order)
-        return prefetch_map(table, queries, lead=16)
-
-
-class _RunTable(Table):
-    def doc_ids(self, rows: Ints) -> Sequence[str]:
-        return self.keys[rows]  # type: ignore[call-overload, no-any-return]  # a polars Series
+        for query, table in zip(queries, RunTables(runs, config, identity).of(queries), strict=True):
+            yield Query(query, self._reading.topics.get(query, "")), table
 
 
 def _id_order(query_id: str) -> tuple[str, str]:
