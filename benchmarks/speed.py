@@ -85,10 +85,12 @@ def files(bench: Bench) -> Rows:
     check_runs(ours, theirs)
     memory = f"{slow.megabytes:,.0f} MB against {fast.megabytes:,.0f} MB"
     yield row("`fuse`, 4 runs of a million lines; ranx", slow.seconds, fast.seconds, memory)
+    few = invented.write_runs(bench.folder, 4, 30, 1000, invented.url)  # to check the answer: ranx is slow
+    with_ranx(*few)
+    process(*RERANKER, "fuse", *few, "-o", ours)
+    check_runs(ours, theirs)
     runs = invented.write_runs(bench.folder, 4, 1000, 1000, invented.url)
     with_urls = process(*RERANKER, "fuse", *runs, "-o", ours, times=3)
-    with_ranx(*runs)
-    check_runs(ours, theirs)
     memory = f"{fast.megabytes:,.0f} MB against {with_urls.megabytes:,.0f} MB"
     yield row("the same with URLs as ids; plain ids", fast.seconds, with_urls.seconds, memory)
 

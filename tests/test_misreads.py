@@ -8,6 +8,7 @@ import pytest
 
 from reranker import InputError, evaluate, fuse_runs
 from reranker.formats.documents import read_documents
+from reranker.formats.pages import Page
 from reranker.formats.qrels import read_qrels
 from reranker.formats.topics import read_topics
 from reranker.runset import RunSet
@@ -136,6 +137,8 @@ def test_columns_apply_only_where_they_are_needed(cli, write):
         ("r.csv", "qid,id,score\n1,a,0.1\n1,b,0.9\n", "rise from row to row", {"1": ["b", "a"]}),
         ("r.run", "1 Q0 a 1 1 r\n001 Q0 b 1 1 r\n", "'1' and '001'", {"1": ["a"], "001": ["b"]}),
         ("r.csv", "qid,id\n1,a\n1.0,b\n", "'1' and '1.0'", {"1": ["a"], "1.0": ["b"]}),
+        ("r.csv", "qid,id,score\n1,a,\n1,b,0.9\n", "lacks some scores", {"1": ["a", "b"]}),
+        ("r.run", "1 Q0 11.0 1 1 r\n", "11.0 in", {"1": ["11.0"]}),
         ("r.run", "1 Q0 1.23457E+16 1 1 r\n", "spreadsheet", {"1": ["1.23457E+16"]}),
         ("r.csv", "qid;id\n1;1,23457E+16\n", "spreadsheet", {"1": ["1,23457E+16"]}),
         ("r.csv", f"query,url,clicks\ntea,{A},3\nTotal,,3\n", "line 3: a 'Total' row", {"tea": [A]}),
@@ -148,6 +151,18 @@ def test_a_likely_mistake_is_named(write, warnings, name, content, cause, expect
     assert ranked(write(name, content)) == expected
     (message,) = warnings.messages
     assert cause in message
+
+
+def test_a_collected_page_with_links_that_hide_their_target_is_named(warnings):
+    Page.of("tea", "1", [{"url": "https://www.google.com/goto?url=CAE", "rank": None}])
+    assert "the page for 'tea' has Google's /goto?url= links" in warnings.text
+
+
+def test_a_wrong_shape_is_named(write):
+    with pytest.raises(InputError, match="a score of query '1' is not a number"):
+        ranked(write("r.json", '{"1": {"a": null}}'))
+    with pytest.raises(InputError, match="only ids"):
+        read_topics(write("t.csv", "qid\n1\n2\n"))
 
 
 def test_sound_files_give_no_warning(write, warnings):

@@ -2,12 +2,15 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable
+from itertools import chain
 
 from reranker.errors import some
 from reranker.identity.urls import is_opaque
 
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d\d+")
+_FLOAT = re.compile(r"\d+\.0")
 _PADDING = re.compile(r"(?<!\d)0+(?=\d)|(?<=\d)\.0$")
 log = logging.getLogger("reranker")
 
@@ -18,7 +21,7 @@ def check_query_ids(source: object, queries: Iterable[str]) -> None:
     check_ids(source, queries)
     first: dict[str, str] = {}
     for query in queries:
-        other = first.setdefault(_PADDING.sub("", query), query)
+        other = first.setdefault(_PADDING.sub("", unicodedata.normalize("NFKC", query)), query)
         if other != query:
             message = "the query ids %r and %r in %s count as different queries: if they are one, write its id one way"
             log.warning(message, other, query, source)
@@ -31,8 +34,12 @@ def is_rounded(id_: str) -> bool:
 
 
 def check_ids(source: object, ids: Iterable[str]) -> None:
-    """Warns of long numbers that a spreadsheet has rounded."""
-    for id_ in ids:
+    """Warns of ids that a spreadsheet or a data frame took for numbers, and changed."""
+    ids = iter(ids)
+    first = next(ids, "")
+    if _FLOAT.fullmatch(first):  # A column is converted as a whole, so its first id tells.
+        log.warning("the id %s in %s is not the same as %s: export its column as text", first, source, first[:-2])
+    for id_ in chain([first], ids):
         if is_rounded(id_):
             message = "the id %s in %s looks like a long number that a spreadsheet rounded: export its column as text"
             log.warning(message, id_, source)

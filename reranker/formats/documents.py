@@ -99,6 +99,8 @@ def _records(path: Path, own_id: str | None, columns: Sequence[str]) -> Iterator
         columns = "id", "text"
     if is_table or columns or not lines or find_header(path, _NAMES):
         return table(path, _NAMES, columns)
+    if ending(path) == ".txt" and len(lines) == 1 and lines[0][0] not in "<[{":  # there is nothing to split
+        return _whole(path, _id_of(path.name))
     raise InputError(
         f"{path} cannot be split into documents: use TREC SGML, SMART, JSON Lines, Parquet or a table with a header "
         "or `columns`; if it is one document, name its folder"

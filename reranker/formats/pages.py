@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reranker.formats.checks import check_links
 from reranker.formats.records import Record, text_of
 from reranker.fusion.lists import RankedList, field_values
 
@@ -50,10 +51,13 @@ class Page(msgspec.Struct, omit_defaults=True, gc=False):
 
     @staticmethod
     def of(query: str, query_id: str | None, rows: Iterable[Record]) -> "Page":
+        """The page that some clean rows make. Warns of links that hide their target."""
         draft = Draft(query, query_id)
         for row in rows:
             draft.add(row)
-        return draft.page()
+        page = draft.page()
+        check_links(f"the page for {query or query_id!r}", page.url)
+        return page
 
     def row(self, position: int) -> Record:
         row: dict[str, Any] = {"query": self.query} | ({} if self.query_id is None else {"query_id": self.query_id})

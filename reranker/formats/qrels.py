@@ -10,7 +10,7 @@ from reranker.errors import InputError, some
 from reranker.formats.checks import check_ids, check_query_ids
 from reranker.formats.frames import frame_records, is_parquet, read_parquet
 from reranker.formats.names import Located, Names, Record
-from reranker.formats.records import find_header, is_nested_numbers, json_records, table, text_of, unguarded
+from reranker.formats.records import find_header, is_nested, json_records, table, text_of, unguarded
 from reranker.formats.text import PathLike, blocks, content_lines, head, is_json
 from reranker.fusion.frames import Frame, is_frame
 
@@ -130,7 +130,7 @@ def _records(path: Path) -> Iterator[Located] | None:
 
 
 def _unfolded(item: Record) -> list[Record]:
-    if not is_nested_numbers(item):
+    if not is_nested(item):
         return [item]
     return [{"qid": query, "docno": doc, "grade": grade} for query, docs in item.items() for doc, grade in docs.items()]
 

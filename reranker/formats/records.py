@@ -99,11 +99,11 @@ def items(where: str, value: Any) -> list[tuple[str, Any]]:
     return [(f"{where} item {number}".lstrip(), item) for number, item in enumerate(value, 1)]
 
 
-def is_nested_numbers(value: Record) -> bool:
-    """Whether an object is `{query: {document: number}}`."""
+def is_nested(value: Record) -> bool:
+    """Whether an object has the shape of `{query: {document: number}}`."""
     inner = value.values()
     are_objects = bool(inner) and all(isinstance(docs, dict) for docs in inner)
-    return are_objects and all(type(number) in (int, float) for docs in inner for number in docs.values())
+    return are_objects and not any(isinstance(leaf, dict | list) for docs in inner for leaf in docs.values())
 
 
 def text_of(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reranker.formats.apis import read_reply
 from reranker.formats.names import Located, Names, Record
-from reranker.formats.records import OnBad, is_nested_numbers, items, json_values
+from reranker.formats.records import OnBad, is_nested, items, json_values
 from reranker.fusion.api import in_run_order
 
 _RESULT = {
@@ -22,6 +22,7 @@ _QUERY = {
     "query": "query keyword searchterm searchquery querytext q question keywords topic",
     "engine": "engine searchengine",
 }
+_ERRORS = ("error", "detail", "message")  # where APIs say what went wrong
 RESULT_NAMES = Names([("url", "id")], _RESULT)
 ROW_NAMES = Names([("url", "id"), ("query", "query_id")], _RESULT | _QUERY)
 ONE_QUERY_NAMES = Names([("url", "id")], _RESULT | _QUERY)
@@ -62,18 +63,25 @@ def _rows(where: str, value: dict[str, Any]) -> Iterator[Located]:
     elif value and all(isinstance(entries, list) for entries in value.values()):
         for query, entries in value.items():
             yield from _listed(query, entries)
-    elif is_nested_numbers(value):  # ranx and pytrec_eval: {query: {document: score}}
+    elif is_nested(value) and value.keys().isdisjoint(_ERRORS):  # ranx and pytrec_eval: {query: {document: score}}
         for query, scores in value.items():
-            entries = [{"id": doc, "score": score} for doc, score in in_run_order(scores)]
+            entries = [{"id": doc, "score": score} for doc, score in _by_score(query, scores)]
             yield from page_rows(f"query {query!r}", {"query_id": query}, entries)
     else:
         yield where, _row(value)
 
 
+def _by_score(query: str, scores: Record) -> list[tuple[str, Any]]:
+    try:
+        return in_run_order(scores)
+    except (TypeError, ValueError):
+        raise ValueError(f"a score of query {query!r} is not a number") from None
+
+
 def _row(value: dict[str, Any]) -> Record:
     row = ROW_NAMES.rename(value)
     if "url" not in row and "id" not in row:
-        for name in ("error", "detail", "message"):
+        for name in _ERRORS:
             if name in value:
                 raise ValueError(f"this reply is an error, not a page ({str(value[name])[:200]})")
     return row

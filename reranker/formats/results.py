@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import chain, pairwise
 from math import isfinite, nan
 from pathlib import Path
 from typing import Any
 
-from reranker.errors import InputError
+from reranker.errors import InputError, some
 from reranker.formats.checks import check_ids, check_links, warn_scores_against_ranks
 from reranker.formats.fedweb import xml_rows
 from reranker.formats.names import Located, Names, Record
@@ -24,6 +25,14 @@ _TOTAL = re.compile(r"(?:grand |sub ?-?)?totals?:?", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _NO_URL = {"N/A", "n/a", "#N/A"}
 log = logging.getLogger("reranker")
+
+
+class _Doubt(Enum):
+    """Why a table's scores may not give the order that its author meant."""
+
+    AGAINST_RANKS = auto()
+    RISING = auto()
+    SOME_MISSING = auto()
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ def pages_of(rows: Iterator[Located], source: object, name: str, reading: Readin
     pages: dict[str, list[Page]] = {engine: [] for engine, _, _ in drafts}
     _check_spellings(source, pages)
     from_zero = {engine for (engine, _, _), draft in drafts.items() if 0 in draft.ranks()}
-    contradicted, reversed_ = [], []
+    doubts: dict[_Doubt | None, list[str]] = {doubt: [] for doubt in (*_Doubt, None)}
     for place in list(drafts):
         engine, query_id, query = place
         draft = drafts.pop(place)  # frees its rows as we go
@@ -76,16 +85,15 @@ def pages_of(rows: Iterator[Located], source: object, name: str, reading: Readin
                 reading.on_bad(f"{source}, {where}: it has no rank, while others of its query do; fill it in")
         page = draft.page(shift=engine in from_zero)
         pages[engine].append(page)
-        if not draft.is_in_order and page.score:
-            if _is_against_ranks(page):
-                contradicted.append(query_id or query)
-            elif not draft.is_ranked and _only_rise(draft.scores()):
-                reversed_.append(query_id or query)
-    warn_scores_against_ranks(source, contradicted, used="ranks")
-    every_page = [page for own in pages.values() for page in own]
-    if reversed_ and len(reversed_) >= sum(len(set(page.score)) > 1 for page in every_page):
+        if not draft.is_in_order and len(set(page.score)) > 1:
+            doubts[_doubt(draft, page)].append(query_id or query)
+    warn_scores_against_ranks(source, doubts[_Doubt.AGAINST_RANKS], used="ranks")
+    if doubts[_Doubt.RISING] and not doubts[None]:
         log.warning("the scores in %s rise from row to row, and the highest ranks first: negate distances", source)
-    _check_pages(source, every_page)
+    if doubts[_Doubt.SOME_MISSING]:
+        message = "%s has no ranks, and lacks some scores (query %s): those queries rank in the order of their rows"
+        log.warning(message, source, some(doubts[_Doubt.SOME_MISSING], 3))
+    _check_pages(source, [page for own in pages.values() for page in own])
     return pages
 
 
@@ -126,16 +134,17 @@ def _check_spellings(source: object, engines: Iterable[str]) -> None:
             raise InputError(f"{source} has the engines {other!r} and {engine!r}: spell them alike, or rename one")
 
 
-def _is_against_ranks(page: Page) -> bool:
-    scores = [score for score in page.score if score is not None]
-    if len(scores) < len(page.rank):
-        return False
-    pairs = pairwise(zip(page.rank, scores, strict=True))
-    return any(rank < next_rank and score < next_score for (rank, score), (next_rank, next_score) in pairs)
-
-
-def _only_rise(scores: list[Any]) -> bool:
-    return None not in scores and scores[0] < scores[-1] and scores == sorted(scores)
+def _doubt(draft: Draft, page: Page) -> _Doubt | None:
+    scores: list[Any] = draft.scores()
+    if None in scores:
+        return None if draft.is_ranked else _Doubt.SOME_MISSING
+    if not draft.is_ranked:
+        return _Doubt.RISING if scores == sorted(scores) else None
+    in_rank_order: list[Any] = page.score
+    pairs = pairwise(zip(page.rank, in_rank_order, strict=True))
+    if any(rank < next_rank and score < next_score for (rank, score), (next_rank, next_score) in pairs):
+        return _Doubt.AGAINST_RANKS
+    return None
 
 
 def _check_pages(source: object, pages: list[Page]) -> None:

@@ -180,8 +180,8 @@ def _has_urls(docs: pl.Series) -> bool:
 
 
 def _check_docs(source: object, docs: pl.Series, *, has_urls: bool, has_plus: bool) -> None:
-    if has_plus:
-        check_ids(source, docs.filter(docs.str.contains(r"[Ee]\+\d+$")))
+    rounded = docs.filter(docs.str.contains(r"[Ee]\+\d+$")).to_list() if has_plus else []
+    check_ids(source, [docs[0], *rounded])
     if has_urls:
         check_links(source, docs.filter(docs.str.contains("/goto?", literal=True)))
 

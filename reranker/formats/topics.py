@@ -96,6 +96,8 @@ def _records(source: PathLike | Frame, name: object, fields: list[str]) -> Itera
     found = find_header(path, text_only)
     if found and found[1] == 0 and not re.match(r"\S*\d", lines[0]):
         return table(path, text_only)
+    if plain_name(lines[0]) in _ID.split():
+        raise InputError(f"{path} has only ids: add a column with each topic's text")
     return _renamed(_lines(path, lines), names)
 
 
