@@ -28,5 +28,5 @@ benchmark: .venv/has-tools
 	@touch $@
 
 .venv/has-tools: .venv/has-pip pyproject.toml
-	$(BIN)/pip install --quiet --editable '.[local,plots,aws]' --group test --group lint
+	$(BIN)/pip install --quiet --editable '.[local,models,plots,aws]' --group test --group lint
 	@touch $@

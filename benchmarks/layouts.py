@@ -88,4 +88,7 @@ def _parts(layout: str, number: int, documents: list[Document]) -> Iterator[Iter
 def _chunks(document: Document) -> Iterator[Document]:
     words = document["text"].split()
     for part, start in enumerate(range(0, len(words), _CHUNK_WORDS)):
-        yield document | {"url": f"{document['url']}#part-{part}", "text": " ".join(words[start : start + _CHUNK_WORDS])}
+        yield document | {
+            "url": f"{document['url']}#part-{part}",
+            "text": " ".join(words[start : start + _CHUNK_WORDS]),
+        }

@@ -17,14 +17,15 @@ from reranker.identity.content import same_content
 
 DATA = Path(os.environ.get("RERANKER_DATA", "../shared/data"))
 VASWANI = DATA / "vaswani"
+WORD_MODELS = [name for name in MODELS.functions if name != "dense"]
 Rows = Iterator[tuple[str, ...]]
 
 
 def vaswani_runs(bench: Bench) -> list[Path]:
     prefix, cluster = f"{bench.prefix}-v", ("--cluster", bench.url)
-    every_model = ",".join(MODELS.functions)
+    every_model = ",".join(WORD_MODELS)
     process(*RERANKER, "load", VASWANI / "doc-text.trec", "--prefix", prefix, "--model", every_model, *cluster)
-    runs = [bench.folder / f"{model}.run" for model in MODELS.functions]
+    runs = [bench.folder / f"{model}.run" for model in WORD_MODELS]
     for run in runs:
         process(*RERANKER, "run", VASWANI / "query-text.trec", "--indices", f"{prefix}-{run.stem}", "-o", run, *cluster)
     return runs

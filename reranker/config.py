@@ -88,7 +88,16 @@ class IdentityConfig(_Section, frozen=True):
         listed = [line for _, line in content_lines(Path(self.never_file))] if self.never_file else []
         classes = read_classes(Path(self.duplicates)) if self.duplicates else []
         never = [*self.never, *listed]
-        return Identity(self.compare, self.drop_params, self.rewrite, never, classes, self.content, self.similarity, sections=self.sections)
+        return Identity(
+            self.compare,
+            self.drop_params,
+            self.rewrite,
+            never,
+            classes,
+            self.content,
+            self.similarity,
+            sections=self.sections,
+        )
 
 
 class Paging(_Section, frozen=True):

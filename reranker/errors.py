@@ -47,9 +47,7 @@ class ClusterError(RerankerError):
         reply: its own error object, if it sent one.
     """
 
-    def __init__(
-        self, message: str, status: int = 0, type: str = "", root_type: str = "", reply: Any = None
-    ) -> None:
+    def __init__(self, message: str, status: int = 0, type: str = "", root_type: str = "", reply: Any = None) -> None:
         super().__init__(message)
         self.status = status
         self.type = type

@@ -57,7 +57,7 @@ class Registry(Generic[T]):
             if option not in self.options[name] or option in params:
                 raise InputError(f"cannot read {pair.strip()!r} in the {self.kind}: write {self.defaults(name)}")
             try:
-                value = re.sub(r"^\.", "0.", value)
+                value = re.sub(r"^\.(?=\d)", "0.", value)
                 params[option] = msgspec.convert(value, self.options[name][option].annotation, strict=False)
             except msgspec.ValidationError as error:
                 raise InputError(f"bad {option} in {text!r} ({error}): write {self.defaults(name)}") from None

@@ -95,7 +95,7 @@ def test_client_certificates(proxy):
 def test_searching_only_reads(proxy):
     Reranker.from_config(proxy.config("open", "")).search("x")
     asked = {line.split('"')[1].split()[1].partition("?")[0] for line in proxy.log().splitlines() if '"GET' not in line}
-    assert {path.rpartition("/")[2] for path in asked} == {"_msearch"}
+    assert {path.rpartition("/")[2] for path in asked} <= {"_search", "_msearch", "_mtermvectors"} and asked
 
 
 def test_callers_credentials_pass_through(proxy, serve):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from reranker import InputError, evaluate
 from reranker.config import Config, load_config
+from reranker.dsl.safety import check_filtered, check_lookups
 from reranker.engines.boolean import parse_boolean
 from reranker.formats.documents import read_documents
 from reranker.formats.output import write_rankings
@@ -20,7 +21,6 @@ from reranker.formats.topics import read_topics
 from reranker.fusion.methods import METHODS
 from reranker.fusion.ranking import Ranking
 from reranker.runset import RunSet
-from reranker.server.guard import check_dsl
 from reranker.server.protocol import parse_search
 
 MEMORY, SECONDS = 1500 << 20, 60
@@ -133,4 +133,6 @@ values = st.recursive(
 @given(st.dictionaries(keys, values, max_size=2), st.dictionaries(keys, values, max_size=3))
 def test_no_request_crashes_the_parser(params, body):
     with suppress(InputError):
-        check_dsl(parse_search(params, body, 3).arguments, has_filters=True)
+        whole = parse_search(None, params, body, 3).request.whole_body()
+        check_lookups(whole, lambda _: False)
+        check_filtered(whole, "engine")

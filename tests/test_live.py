@@ -19,7 +19,7 @@ MAPPINGS = {
 
 def test_a_page_in_two_indices_is_one_hit(space):
     one, two = space.ranked("one", "abc"), space.ranked("two", "dec")
-    reranker = Reranker(space.client, indices=space.all, timeout=30)
+    reranker = Reranker(space.client, indices=space.all, method="rrf", timeout=30)
     pages = [reranker.search("x", size=2, from_=start) for start in (0, 2, 4, 6)]
     assert [urls(page.hits) for page in pages] == [[*"ca"], [*"db"], ["e"], []]
     hit = pages[0].hits[0]
@@ -38,10 +38,10 @@ def test_the_fast_path_equals_reading_every_source(space, mapping, several):
     for name in ("one", "two"):
         documents = [{"url": draw.choice(keys), "n": n, "text": "x" + " pad" * draw.randrange(4)} for n in range(40)]
         index = space.index(name, documents, MAPPINGS[mapping], number_of_shards=2)
-        hits = space.client.search(index=index, body={"query": {"match": {"text": "x"}}, "size": 30})["hits"]["hits"]
+        hits = space.client.search(index=index, body={"query": {"match": {"text": "x"}}, "size": 40})["hits"]["hits"]
         firsts = [url[0] if isinstance(url := hit["_source"]["url"], list) else url for hit in hits]
         plain[index] = [{"url": url, "source": hit["_source"]} for url, hit in zip(firsts, hits, strict=True)]
-    reranker, expected = space.reranker(depth=30), fuse(plain)
+    reranker, expected = space.reranker(method="rrf"), fuse(plain)
     found = [hit for start in range(0, 70, 7) for hit in reranker.search({"match": {"text": "x"}}, 7, start).hits]
     assert [(hit.url, hit.ranks, hit.source) for hit in found] == [
         (hit.url, hit.ranks, plain[hit.engine][hit.position]["source"]) for hit in expected
@@ -101,7 +101,7 @@ def test_collapsing_stops_at_the_result_window(space):
 def test_an_index_reached_twice_votes_once(space):
     one, two = space.ranked("one", "a"), space.ranked("two", "a")
     both = space.alias("both", f"{one},{two}")
-    assert space.reranker(f"{one},{space.all}").search("x").hits[0].ranks == {one: 1, two: 1}
+    assert space.reranker(f"{one},{space.all}", method="rrf").search("x").hits[0].ranks == {one: 1, two: 1}
     assert space.reranker(both).search("x").hits[0].ranks == {both: 1}
     assert space.reranker(f"logs={space.all}").search("x").hits[0].ranks == {"logs": 1}
 
@@ -130,17 +130,18 @@ def test_each_engine_has_its_own_key(space):
         "private": {"index": space.ranked("p", [link]), "key": False},
         "by_id": {"index": space.ranked("i", [link]), "key": "_id"},
     }
-    ranks = [sorted(hit.ranks) for hit in space.reranker(engines=engines).search("x").hits]
+    ranks = [sorted(hit.ranks) for hit in space.reranker(engines=engines, method="rrf").search("x").hits]
     assert (ranks[0], sorted(ranks[1:])) == (["nested", "object", "relative"], [["by_id"], ["private"]])
 
 
 @pytest.mark.parametrize("mapping", ["keyword", "text"])
 def test_chunks_collapse_on_the_key(space, mapping):
     index = space.ranked("chunks", "aaaaaaabbbc", properties=MAPPINGS[mapping])
-    hits = space.reranker(engines={"e": {"index": index, "collapse": True, "depth": 2}}).search("x").hits
+    hits = space.reranker(engines={"e": {"index": index, "collapse": True, "depth": 2}}, method="rrf").search("x").hits
     assert [(hit.url, hit.ranks, hit.source["title"]) for hit in hits] == [
         ("a", {"e": 1}, "chunks 0"),
         ("b", {"e": 2}, "chunks 7"),
+        ("c", {"e": 3}, "chunks 10"),
     ]
 
 
@@ -182,7 +183,7 @@ def test_same_content_merges_on_live_engines(space):
 def test_every_method_serves(space):
     lists = {space.ranked(name, keys): list(keys) for name, keys in {"one": "abc", "two": "cad"}.items()}
     reranker = space.reranker()
-    for method in METHODS.functions:
+    for method in METHODS.functions.keys() - {"auto"}:
         method += "(norm=rank)" * method.startswith("comb")
         assert urls(reranker.search("x", method=method).hits) == urls(fuse(lists, method))
     assert reranker.search("x", method="combsum").hits[0].url == "a"

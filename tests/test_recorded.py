@@ -57,7 +57,7 @@ def test_only_a_query_that_no_engine_has_is_ranked_by_text(indexed, cli, write):
     assert "no engine has recorded the query for 1 topic: 9" in err
     indexed.client.indices.close(index=indexed("one"))
     results = indexed.reranker().search("roast")
-    assert (results.by_text, results.hits, list(results.failures)) == (False, [], ["One"])
+    assert (results.by_text, urls(results.hits), list(results.failures)) == (True, ["https://c.example/"], ["One"])
 
 
 def test_recorded_and_live_engines_in_one_search(indexed):

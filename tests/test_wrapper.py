@@ -60,15 +60,16 @@ def test_stock_clients_page_through_each_hit_once(served, client):
         f"https://e.example/{n}" for n in range(45)
     )
     assert replies[0]["hits"]["total"] == {"value": 45, "relation": "eq"}
-    assert replies[0]["ext"] == {"fusion": {"method": "rrf", "failures": {}}}
-    assert len(replies[0]["hits"]["hits"][0]["_fusion"]["ranks"]) == 2
+    assert replies[0]["ext"] == {"fusion": {"method": "auto", "failures": {}}}
+    fused = CLIENTS[client](served.url, served.space("in-*"), {"query": MATCH, "ext": {"fusion": {"method": "rrf"}}})
+    assert len(fused["hits"]["hits"][0]["_fusion"]["ranks"]) == 2
 
 
 @pytest.mark.parametrize("kind", [OpenSearch, Elasticsearch])
 def test_connecting_and_msearch(served, kind):
     client = kind(served.url)
     assert client.ping() and client.info()["version"]["number"]
-    body = [{}, {"query": MATCH}, {"index": served.space("in-two")}, {"query": MATCH}, {}, {"sort": ["odd"]}]
+    body = [{}, {"query": MATCH}, {"index": served.space("in-two")}, {"query": MATCH}, {}, {"from": -1}]
     whole, part, refused = client.msearch(body=body)["responses"]
     assert [reply["hits"]["total"]["value"] for reply in (whole, part)] == [45, 25]
     assert refused["status"] == 400
@@ -83,7 +84,7 @@ def test_source_highlight_and_filters(served):
     assert (
         served.search({"ext": {"fusion": fusion}}, q="x", rest_total_hits_as_int="true").json()["hits"]["total"] == 23
     )
-    assert served.search({"ext": {"fusion": {"depth": 3}}}, q="x").json()["hits"]["total"]["relation"] == "gte"
+    assert served.search({"track_total_hits": 3}, q="x").json()["hits"]["total"] == {"value": 3, "relation": "gte"}
 
 
 def test_ignore_unavailable_drops_only_unknown_names(served):
@@ -109,12 +110,9 @@ def test_explain_accounts_for_the_score(served, method):
 @pytest.mark.parametrize(
     ("body", "params", "named"),
     [
-        ({"sort": ["odd"]}, {}, "sort"),
-        ({"collapse": {"field": "url"}}, {}, "collapse"),
-        ({}, {"scroll": "1m"}, "scroll"),
-        ({}, {"routing": "1"}, "routing"),
-        ({"script_fields": {}}, {}, "script_fields"),
-        ({"size": 1001}, {}, "size"),
+        ({}, {"rooting": "1"}, "rooting"),
+        ({"script_feilds": {}}, {}, "script_feilds"),
+        ({"size": 10_001}, {}, "size"),
         ({"from": -1}, {}, "from"),
         ({"timeout": "soon"}, {}, "timeout"),
         ({"query": {"mtach": {}}}, {}, "mtach"),
@@ -124,7 +122,7 @@ def test_explain_accounts_for_the_score(served, method):
         ({"ext": {"fusion": {"weights": {"nope": 1}}}}, {}, "nope"),
     ],
 )
-def test_what_has_no_right_answer_is_a_400_that_names_it(served, body, params, named):
+def test_a_mistake_is_a_400_that_names_it(served, body, params, named):
     reply = served.search(body, **params)
     assert (reply.status_code, reply.json()["status"]) == (400, 400)
     assert named in reply.json()["error"]["root_cause"][0]["reason"]
@@ -151,14 +149,15 @@ def test_an_index_that_is_not_served_cannot_be_read(served):
     ]
     for reply in (search(place(query)) for query in queries for place in places):
         assert reply.status_code == 400 and "not allowed here" in reply.text
-    for index in (hidden, f"{hidden}*", f"{served.space('in-one')},{hidden}", f"<{hidden}>", f"x={hidden}"):
+    for index in (hidden, f"{served.space('in-one')},{hidden}", f"<{hidden}>", f"x={hidden}"):
         assert search(path=f"{index}/_search", q="x").status_code == 404
+    assert search(path=f"{hidden}*/_search", q="x").json()["hits"]["hits"] == []
     for index in ("*", "_all", served.space.all):
         assert search(path=f"{index}/_search", q="x").json()["hits"]["total"]["value"] == 45
     for header in ({"index": hidden}, {"index": [hidden]}, {"indices": hidden}, {"index": "*"}, {"index": []}):
         assert SECRET not in json.dumps(OpenSearch(served.url).msearch(body=[header, {"query": MATCH, "size": 99}]))
-    for path in (f"{hidden}/_doc/0", "_cat/indices", "_mget", f"{hidden}/_mapping"):
-        assert requests.get(f"{served.url}/{path}").status_code == 400
+    for path, status in {f"{hidden}/_doc/0": 404, "_cat/indices": 400, "_mget": 400, f"{hidden}/_mapping": 404}.items():
+        assert requests.get(f"{served.url}/{path}").status_code == status
     assert SECRET not in search({"aggs": {"a": {"global": {}, "aggs": {"b": {"top_hits": {"size": 99}}}}}}).text
 
 

@@ -9,7 +9,7 @@ import sys
 import typer
 
 from reranker.cli import bench, engines, node, searching
-from reranker.cli.terminal import log_to_terminal, say
+from reranker.cli.terminal import FLAGS, log_to_terminal, say, with_flags
 from reranker.errors import RerankerError
 
 app = typer.Typer(
@@ -38,18 +38,24 @@ def _show_version(is_wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
-    pass
+    command = getattr(context.command, "commands", {}).get(context.invoked_subcommand)
+    FLAGS.clear()
+    for option in command.params if command else ():
+        for flag in (flag for flag in option.opts if flag.startswith("--")):
+            FLAGS.update({option.name.rstrip("_"): flag, flag[2:].replace("-", "_"): flag})
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and idle threads spin
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    gc.set_threshold(200_000, 50, 50)  # at the default, a third of reading a large file goes to collecting no garbage
+    if sys.argv[1:2] != ["serve"]:  # a server must give memory back
+        gc.set_threshold(200_000, 50, 50)  # by default, a third of reading a large file goes to collecting no garbage
+        bytes(30 << 20)  # once it has freed this, glibc reuses large buffers and stops mapping each anew: mallopt(3)
     atexit.register(gc.freeze)  # nor is there any need to collect at the end
-    bytes(30 << 20)  # once it has freed this, glibc reuses large buffers and stops mapping each anew: see mallopt(3)
     sys.exit(execute(sys.argv[1:]))
 
 
@@ -58,7 +64,7 @@ def execute(arguments: list[str]) -> int:
     try:
         return int(app(arguments or ["--help"], prog_name="reranker", standalone_mode=False) or 0)
     except RerankerError as error:
-        say(f"error: {error}")
+        say(f"error: {with_flags(str(error))}")
         return 1
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)

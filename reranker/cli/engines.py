@@ -83,7 +83,7 @@ def load(
     ],
     prefix: o.Prefix,
     model: Annotated[list[str] | None, Option(help="As in 'bm25(k1=0.9)'; repeatable. Default: bm25.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Delete these models' indices, and build them anew.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Delete these models' indices, and build them again.")] = False,
     columns: Annotated[str | None, Option(help="For tables with no header, as in id,title,text.")] = None,
     shards: o.Shards = 1,
     replicas: o.Replicas = None,
@@ -108,7 +108,7 @@ def load(
     warn_once = cache(logging.getLogger("reranker").warning)  # the files are read several times
     with progress("checking documents"):
         loader = Loader(lambda: read_documents(paths, names, warn_once), models)
-    target = o.connect(cluster, settings)
+    target = o.connect(cluster, settings, needs_knn=bool(loader.embedders))
     with progress("loading documents", loader.count * len(loader.engines)) as advance:
         indices = loader.load(target, layout, replace, advance)
     print(f"{counted(loader.count, 'document')} in {some(indices.values())}")
@@ -122,10 +122,10 @@ def engines(
     config: o.ConfigFile = None,
 ) -> None:
     """List the engines: kind, size, key field and problems."""
-    settings = o.configure(config, indices=indices, key=key)
-    if not settings.indices and not settings.engines:
-        settings = settings.overridden(indices="*")
-    with o.open_reranker(cluster, settings) as reranker:
+    settings = o.configure(config, key=key)
+    if not (indices or settings.indices or settings.engines):
+        indices = "*"
+    with o.open_reranker(cluster, settings, indices) as reranker:
         rows = reranker.describe()
     if as_json:
         print_json(rows)

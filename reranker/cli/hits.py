@@ -12,7 +12,7 @@ from rich.text import Text
 from reranker.cli.terminal import counted, plain, say
 from reranker.fusion.ranking import Hit
 from reranker.identity.urls import is_url
-from reranker.search.reranker import Results
+from reranker.search.results import Results
 
 _MOST_COLUMNS = 5  # with more engines, the ranks share one column
 
@@ -42,10 +42,12 @@ def print_hits(results: Results, start: int = 0) -> None:
     if results.hits:
         console.print(table)
     shown = f"{start + 1}-{start + len(results.hits)} of " if results.hits else ""
-    total = ("at least " if results.cut else "") + counted(results.total, "result")
-    console.print(Text(f"{shown}{total} from {counted(len(engines), 'engine')}, fused by {results.method}", "dim"))
-    if results.cut:
-        say(f"the depth cut the list of {', '.join(results.cut[:8])}: raise --depth for more")
+    total = ("" if results.is_total_exact else "at least ") + counted(results.total, "result")
+    console.print(Text(f"{shown}{total} from {counted(len(engines), 'engine')}, by {results.method}", "dim"))
+    for engine, judged in results.selection.items():
+        words = ", ".join(f"{word} {count:,}" for word, count in judged["with_word"].items())
+        line = f"{engine}: scores times {judged['factor']:.2f}. Of {counted(judged['documents'], 'document')}: {words}"
+        console.print(Text(plain(line), "dim"))
 
 
 def _described(hit: Hit) -> Text:

@@ -23,21 +23,22 @@ ClusterUrl = Annotated[
         "--cluster",
         envvar="RERANKER_CLUSTER",
         metavar="URL",
-        help="Commas part several hosts. Default: the local node.",
+        help="One or more hosts, comma-separated. Default: the local node.",
     ),
 ]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A reranker.toml. Options override it.")]
 Indices = Annotated[str | None, Option(help="The engines: names and patterns, as in 'docs,forum-*,logs=logs-*'.")]
 Key = Annotated[str | None, Option(help="The field by which results are the same, or _id. Default: url.")]
-Method = Annotated[str | None, Option(help="As in rrf or 'rrf(k=20)'; `reranker methods` lists them. Default: rrf.")]
+Method = Annotated[str | None, Option(help="As in 'rrf(k=20)'; `reranker methods` lists them. Default: auto.")]
 Weights = Annotated[list[str] | None, Option("--weight", metavar="ENGINE=W", help="An engine's weight; repeatable.")]
-Depth = Annotated[int | None, Option(min=1, help="How many results each engine gives.")]
+Depth = Annotated[int | None, Option(min=1, help="How many pages of each engine are fused.")]
+Rerank = Annotated[str | None, Option(metavar="MODEL", help="Reorder the top with this cross-encoder.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="For a whole search. Default: 3.")]
 Repeats = Annotated[bool, Option("--repeats", help="Let an engine's every copy of a result vote, not just its best.")]
 Exact = Annotated[bool, Option("--exact-urls", help="Compare URLs as they are written.")]
 Output = Annotated[
     Path | None,
-    Option("--output", "-o", help="A TREC run, or .jsonl or .csv; add .gz to pack. Default: standard output."),
+    Option("--output", "-o", help="A TREC run, or .jsonl or .csv; add .gz to compress. Default: standard output."),
 ]
 Columns = Annotated[str | None, Option(help="Names for a CSV file's leading columns, as in query,url,snippet.")]
 SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="Report each bad row and go on.")]
@@ -90,23 +91,28 @@ def spare(output: Path | None, *inputs: Path | None) -> None:
         raise InputError(f"{output} is also an input, which would be lost: write to another file")
 
 
-def connect(url: str | None, config: "Config") -> "Cluster":
+def connect(url: str | None, config: "Config", needs_knn: bool = False) -> "Cluster":
     from reranker.cluster.connection import Cluster
 
-    return Cluster(config.cluster_at(url) or _local_url())
+    return Cluster(config.cluster_at(url) or _local_url(["knn"] if needs_knn else []))
 
 
-def open_reranker(url: str | None, config: "Config") -> "Reranker":
-    from reranker.engines.resolution import patterns_by_cluster
+def open_reranker(
+    url: str | None, config: "Config", indices: str | None = None, rerank: str | None = None
+) -> "Reranker":
+    """On the local node, unless a cluster is named."""
+    from reranker.engines.resolution import names_own_engines, patterns_by_cluster
     from reranker.search.reranker import Reranker
 
-    is_local = "default" in patterns_by_cluster(config) and not config.cluster_at(url)
-    return Reranker(_local_url() if is_local else url, config=config)
+    replaces_indices = indices and not names_own_engines(config, indices)
+    needs_default = replaces_indices or "default" in patterns_by_cluster(config)
+    is_local = needs_default and not config.cluster_at(url)
+    return Reranker(_local_url([]) if is_local else url, indices, rerank=rerank, config=config)
 
 
-def _local_url() -> str:
+def _local_url(plugins: list[str]) -> str:
     from reranker.local_node import LocalNode
 
-    url = LocalNode().start()
+    url = LocalNode(plugins=plugins).start()
     say(f"using the local node at {url}; `reranker local stop` stops it")
     return url

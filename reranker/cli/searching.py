@@ -23,6 +23,8 @@ def search(
     size: Annotated[int, Option(min=0)] = 10,
     start: Annotated[int, Option("--from", min=0, help="How many results to skip.")] = 0,
     as_json: Annotated[bool, Option("--json", help="Print the wrapper's reply.")] = False,
+    rerank: o.Rerank = None,
+    explain: Annotated[bool, Option("--explain", help="Show every engine's rank, and how each was judged.")] = False,
     weights: o.Weights = None,
     key: o.Key = None,
     depth: o.Depth = None,
@@ -33,18 +35,19 @@ def search(
 ) -> None:
     """One fused search."""
     from reranker.cli.hits import print_hits, warn
+    from reranker.engines.request import SearchRequest
     from reranker.server.replies import search_reply
 
-    settings = o.configure(
-        config, weights, exact, indices=indices, method=method, key=key, depth=depth, timeout=timeout
-    )
-    with o.open_reranker(cluster, settings) as reranker:
-        reranker.engines()
+    settings = o.configure(config, weights, exact, method=method, key=key, depth=depth, timeout=timeout)
+    with o.open_reranker(cluster, settings, indices, rerank) as reranker:
+        for engine in reranker.engines():
+            if engine.warning:
+                say(f"warning: {engine.warning}")
         started = time.monotonic()
-        results = reranker.search(text, size, start)
+        results = reranker.search(text, size, start, explain=explain)
     warn(results)
     if as_json:
-        print_json(search_reply(results, time.monotonic() - started))
+        print_json(search_reply(results, time.monotonic() - started, SearchRequest(text, explain=explain)))
     else:
         print_hits(results, start)
 
@@ -58,6 +61,7 @@ def run(
     key: o.Key = None,
     depth: o.Depth = None,
     size: Size = None,
+    rerank: o.Rerank = None,
     field: o.Field = "title",
     feedback: Annotated[
         Path | None, Option(metavar="QRELS", help="Feedback engines learn from these judgments.")
@@ -77,8 +81,8 @@ def run(
     from reranker.formats.topics import read_topics
 
     o.spare(output, topics, feedback, config)
-    options = {"indices": indices, "method": method, "key": key, "depth": depth, "timeout": timeout}
-    settings, texts = o.configure(config, weights, exact, repeats, **options), read_topics(topics, field)
+    settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth, timeout=timeout)
+    texts = read_topics(topics, field)
     params: dict[str, Any] = {}
     for query, doc, grade, _ in read_qrels(feedback) if feedback else ():
         if grade > 0:
@@ -86,7 +90,7 @@ def run(
     notes: dict[str, list[str]] = {}
 
     def rankings() -> Iterator[Any]:
-        sets = {engine.name for engine in reranker.engines() if engine.model == "boolean"}
+        sets = {engine.name for engine in reranker.engines() if engine.description.endswith("boolean")}
         written = 0
         for topic in each(reranker.run(texts, params=params, allow_failures=allow_failures), "topics", len(texts)):
             problems = [f"{engine} failed ({why})" for engine, why in topic.failures.items()]
@@ -100,7 +104,7 @@ def run(
         if not written:
             raise InputError(f"no engine has recorded any of the topics ({some(texts, 5)}): check {topics} and --field")
 
-    with o.open_reranker(cluster, settings) as reranker:
+    with o.open_reranker(cluster, settings, indices, rerank) as reranker:
         write_rankings(output, rankings(), _tag(tag, settings.method), size)
     for problem, ids in notes.items():
         say(f"warning: {problem} for {counted(len(ids), 'topic')}: {some(ids, 50)}")
@@ -143,7 +147,9 @@ def serve(
     weights: o.Weights = None,
     key: o.Key = None,
     depth: o.Depth = None,
-    max_searches: Annotated[int, Option(min=1, max=128, help="Past this many under way, answer 429.")] = 64,
+    rerank: o.Rerank = None,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes; use about one for each core.")] = 1,
+    max_searches: Annotated[int, Option(min=1, max=128, help="Past this many in one worker, answer 429.")] = 64,
     allow_anonymous: Annotated[
         bool, Option("--allow-anonymous", help="Serve anyone, with no RERANKER_TOKEN and no forward_credentials.")
     ] = False,
@@ -152,15 +158,18 @@ def serve(
     config: o.ConfigFile = None,
 ) -> None:
     """Serve fused results over OpenSearch's search API, with a search page at /ui."""
-    from reranker.server.running import serve_forever
+    from reranker.server.running import ServerOptions, serve_forever
 
-    settings = o.configure(
-        config, weights, exact, indices=indices, method=method, key=key, depth=depth, timeout=timeout
+    settings = o.configure(config, weights, exact, method=method, key=key, depth=depth, timeout=timeout)
+    options = ServerOptions(
+        host=host,
+        port=port,
+        token=os.environ.get("RERANKER_TOKEN", "").strip() or None,
+        allow_anonymous=allow_anonymous,
+        max_searches=max_searches,
+        workers=workers,
     )
-    token = os.environ.get("RERANKER_TOKEN", "").strip() or None
-    serve_forever(
-        lambda: o.open_reranker(cluster, settings), settings, host, port, token, allow_anonymous, max_searches
-    )
+    serve_forever(lambda: o.open_reranker(cluster, settings, indices, rerank), settings, options)
 
 
 def methods() -> None:

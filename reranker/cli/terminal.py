@@ -10,6 +10,7 @@ from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _QUIET_SECONDS = 5
+FLAGS: dict[str, str] = {}  # of the running command, by the Python name of each
 
 
 def plain(text: object) -> str:
@@ -21,6 +22,11 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def with_flags(message: str) -> str:
+    """The library names an option as Python does, in backticks. Here it is the running command's flag."""
+    return re.sub(r"`(\w+)`", lambda name: FLAGS.get(name[1].rstrip("_"), name[0]), message)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
@@ -28,7 +34,7 @@ def counted(count: int, noun: str) -> str:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S%z ") if record.name == "reranker.requests" else ""
-        say(f"{stamp}{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}")
+        say(f"{stamp}{'warning: ' if record.levelno >= logging.WARNING else ''}{with_flags(record.getMessage())}")
 
 
 def log_to_terminal() -> None:

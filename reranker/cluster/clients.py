@@ -61,7 +61,12 @@ def _host(url: str) -> dict[str, Any]:
         port = parts.port or (443 if parts.scheme == "https" else 9200)  # as opensearch-py reads a URL
     except ValueError:  # not quoted: it may hold a password
         raise InputError("the cluster's URL is not valid: write it as https://host:9200") from None
-    host: dict[str, Any] = {"host": parts.hostname, "port": port, "use_ssl": parts.scheme == "https", "url_prefix": parts.path}
+    host: dict[str, Any] = {
+        "host": parts.hostname,
+        "port": port,
+        "use_ssl": parts.scheme == "https",
+        "url_prefix": parts.path,
+    }
     if parts.username:
         host["headers"] = _basic(unquote(parts.username), unquote(parts.password or ""))
     return host

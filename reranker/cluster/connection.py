@@ -154,7 +154,9 @@ def _translated(error: opensearchpy.TransportError, host: str) -> ClusterError:
         return ClusterError(f"cannot reach the cluster at {host}: check that it is running, and the URL")
     status = int(error.status_code)
     if status == 401:  # the reply may quote the credentials
-        return ClusterError(f"the cluster at {host} refused the credentials (401): check them", status, "security_exception")
+        return ClusterError(
+            f"the cluster at {host} refused the credentials (401): check them", status, "security_exception"
+        )
     if isinstance(error.info, dict) and isinstance(error.info.get("error"), dict):
         return cluster_error(error.info["error"], status)
     message = f"the cluster at {host} answered HTTP {status}: check its URL and our permissions"

@@ -97,7 +97,7 @@ class SearchResponse(Struct, Generic[T]):
         """Why the reply may be incomplete."""
         if not self.shards.get("failed"):
             return DeadlineExceeded("timed out: some results are missing") if self.timed_out else None
-        failure = next(iter(self.shards.get("failures", ())), {})
+        failure: Json = next(iter(self.shards.get("failures", ())), {})
         cause = failure.get("reason") or {"type": "no_shard_available_action_exception"}
         message = f"{self.shards['failed']} of {self.shards.get('total')} shards failed: {reason(cause)}"
         return ClusterError(message, 503, cause.get("type", ""))
@@ -156,7 +156,9 @@ def send(cluster: Cluster, requests: Sequence[Any], timeout: float, work_time: f
 def _by_document(cluster: Cluster, endpoint: str, items: Sequence[tuple[str, Json]], timeout: float) -> str:
     """One index goes in the URL, because a cluster can be set to refuse names in the body."""
     if len({target for target, _ in items}) == 1:
-        return cluster.request("POST", path(items[0][0], endpoint), encode({"docs": [doc for _, doc in items]}), timeout)
+        return cluster.request(
+            "POST", path(items[0][0], endpoint), encode({"docs": [doc for _, doc in items]}), timeout
+        )
     docs = [{"_index": target, **doc} for target, doc in items]
     return cluster.request("POST", path(endpoint), encode({"docs": docs}), timeout)
 

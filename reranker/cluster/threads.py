@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from concurrent.futures import Future
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Protocol, TypeVar

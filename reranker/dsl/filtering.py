@@ -1,4 +1,4 @@
-"""Puts filters where they hold. Around a vector search a filter comes too late, and `hybrid` takes nothing around it."""
+"""Puts filters where they hold. Around a vector search they come too late, and `hybrid` must be outermost."""
 
 from typing import Any
 

@@ -11,9 +11,9 @@ TEXT_QUERIES = {
 }  # fmt: skip
 # Written as {"match": {FIELD: options}}.
 KEYED_BY_FIELD = {
-    "match", "match_phrase", "match_phrase_prefix", "match_bool_prefix", "term", "terms", "terms_set", "range", "prefix",
-    "wildcard", "regexp", "fuzzy", "geo_distance", "geo_bounding_box", "geo_polygon", "geo_shape", "xy_shape", "knn",
-    "neural", "neural_sparse", "gauss", "exp", "linear", "_geo_distance",
+    "match", "match_phrase", "match_phrase_prefix", "match_bool_prefix", "term", "terms", "terms_set", "range",
+    "prefix", "wildcard", "regexp", "fuzzy", "geo_distance", "geo_bounding_box", "geo_polygon", "geo_shape", "xy_shape",
+    "knn", "neural", "neural_sparse", "gauss", "exp", "linear", "_geo_distance",
 }  # fmt: skip
 QUERIES = TEXT_QUERIES | KEYED_BY_FIELD | {
     "bool", "dis_max", "boosting", "constant_score", "function_score", "script_score", "script", "nested", "hybrid",
@@ -30,8 +30,8 @@ AGGREGATIONS = {
 # These read the results of other aggregations, and never a document.
 PIPELINE_AGGREGATIONS = {
     "avg_bucket", "max_bucket", "min_bucket", "sum_bucket", "stats_bucket", "extended_stats_bucket", "derivative",
-    "percentiles_bucket", "cumulative_sum", "serial_diff", "moving_avg", "moving_fn", "bucket_script", "bucket_selector",
-    "bucket_sort",
+    "percentiles_bucket", "cumulative_sum", "serial_diff", "moving_avg", "moving_fn", "bucket_script",
+    "bucket_selector", "bucket_sort",
 }  # fmt: skip
 
 _SUBQUERIES = {

@@ -37,8 +37,8 @@ _SAFE_OPTIONS = frozenset(
     max_analyzed_offset force_source highlight_filter
 
     shard_size show_term_doc_count_error collect_mode execution_hint max_doc_count ranges keyed interval buckets after
-    calendar_interval fixed_interval minimum_interval extended_bounds hard_bounds other_bucket other_bucket_key separator
-    missing_bucket missing_order precision_threshold percents tdigest hdr compression sigma max_docs_per_value
+    calendar_interval fixed_interval minimum_interval extended_bounds hard_bounds other_bucket other_bucket_key
+    separator missing_bucket missing_order precision_threshold percents tdigest hdr compression sigma max_docs_per_value
     """.split()  # noqa: SIM905
 )
 _EXPANSIONS = 50  # the cluster's default. With fewer, one hidden word can crowd out a visible one.
@@ -81,7 +81,7 @@ def _is_safe_value(owner: str, name: str, value: Any) -> bool:
         case "max_expansions" | "fuzzy_max_expansions":
             return isinstance(value, int) and value >= _EXPANSIONS
         case "rewrite" | "fuzzy_rewrite":
-            return value == "constant_score"
+            return bool(value == "constant_score")
         case "min_score":  # inside a query, it computes scores before the filter, and those can fail
             return owner == "search"
         case "explain" | "profile" | "suggest" | "ext":
@@ -94,7 +94,9 @@ class _UnknownClauses(Walker):
         return self.unknown(name, script) if name in ("runtime_mappings", "derived") else script
 
     def option(self, owner: str, name: str, value: Any) -> Any:
-        return self.unknown(name, value) if owner in ("search", "retriever", "knn") and name != "indices_boost" else value
+        return (
+            self.unknown(name, value) if owner in ("search", "retriever", "knn") and name != "indices_boost" else value
+        )
 
     def unknown(self, name: str, body: Any) -> Any:
         if name == "template":

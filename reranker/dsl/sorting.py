@@ -24,7 +24,8 @@ def parse_sort(sort: Any) -> list[SortField]:
     for item in as_list(sort):
         if not isinstance(item, str | dict):
             raise InputError("[sort] takes field names, or objects that give a field its order")
-        for name, given in item.items() if isinstance(item, dict) else [(item, {})]:
+        by_name: dict[str, Any] = item if isinstance(item, dict) else {item: {}}
+        for name, given in by_name.items():
             options = given if isinstance(given, dict) else {"order": given}
             order = str(options.get("order", "desc" if name == "_score" else "asc")).lower()
             fields.append(SortField(name, order == "desc", options.get("missing") == "_first"))

@@ -1,55 +1,63 @@
 """Boolean queries: words, "phrases", brackets, and NOT, AND and OR in that order of binding. A space means AND."""
 
 import re
-from typing import Any
 
+from reranker.dsl.grammar import Json
 from reranker.errors import InputError
 
 _TOKEN = re.compile(r'"[^"]*"?|[()]|[^\s()"]+')
 _DEEPEST = 20
-Clause = dict[str, Any]
 
 
-def parse_boolean(text: str, field: str) -> Clause:
-    tokens = [token for token in reversed(_TOKEN.findall(text)) if re.search(r'[\w()"]', token)]
+def parse_boolean(text: str, field: str) -> Json:
+    parser = _Parser(text, field)
+    query = parser.any_of(0)
+    if parser.tokens:
+        raise parser.refusal("a closing bracket has no opening one")
+    return query
 
-    def refuse(why: str) -> InputError:
-        return InputError(f"cannot read the boolean query {text[:80]!r}: {why}")
 
-    def take(token: str) -> bool:
-        return tokens[-1:] == [token] and bool(tokens.pop())
+class _Parser:
+    def __init__(self, text: str, field: str) -> None:
+        self._text, self._field = text, field
+        self.tokens = [token for token in reversed(_TOKEN.findall(text)) if re.search(r'[\w()"]', token)]
 
-    def any_of(depth: int) -> Clause:
-        clauses = [all_of(depth)]
-        while take("OR"):
-            clauses.append(all_of(depth))
+    def refusal(self, why: str) -> InputError:
+        return InputError(f"cannot read the boolean query {self._text[:80]!r}: {why}")
+
+    def any_of(self, depth: int) -> Json:
+        clauses = [self._all_of(depth)]
+        while self._take("OR"):
+            clauses.append(self._all_of(depth))
         return clauses[0] if len(clauses) == 1 else {"bool": {"should": clauses}}
 
-    def all_of(depth: int) -> Clause:
-        clauses = [operand(depth)]
-        while take("AND") or (tokens and tokens[-1] not in ("OR", ")")):
-            clauses.append(operand(depth))
+    def _all_of(self, depth: int) -> Json:
+        clauses = [self._negatable(depth)]
+        while self._take("AND") or (self.tokens and self.tokens[-1] not in ("OR", ")")):
+            clauses.append(self._negatable(depth))
         return clauses[0] if len(clauses) == 1 else {"bool": {"must": clauses}}
 
-    def operand(depth: int) -> Clause:
+    def _negatable(self, depth: int) -> Json:
         is_negated = False
-        while take("NOT"):
+        while self._take("NOT"):
             is_negated = not is_negated
-        if not tokens or tokens[-1] in ("AND", "OR", ")"):
-            raise refuse(f"put a word before {tokens[-1] if tokens else 'the end'}")
-        if take("("):
-            if depth >= _DEEPEST:
-                raise refuse(f"nest brackets at most {_DEEPEST} deep")
-            clause = any_of(depth + 1)
-            if not take(")"):
-                raise refuse("close the bracket")
-        elif (token := tokens.pop()).count('"') == 1:
-            raise refuse("close the quote")
-        else:
-            clause = {"match_phrase": {field: token.strip('"')}}
+        clause = self._operand(depth)
         return {"bool": {"must_not": clause}} if is_negated else clause
 
-    query = any_of(0)
-    if tokens:
-        raise refuse("a closing bracket has no opening one")
-    return query
+    def _operand(self, depth: int) -> Json:
+        token = self.tokens.pop() if self.tokens else "the end"
+        if token in ("AND", "OR", ")", "the end"):
+            raise self.refusal(f"put a word before {token}")
+        if token.count('"') == 1:
+            raise self.refusal("close the quote")
+        if token != "(":
+            return {"match_phrase": {self._field: token.strip('"')}}
+        if depth >= _DEEPEST:
+            raise self.refusal(f"nest brackets at most {_DEEPEST} deep")
+        clause = self.any_of(depth + 1)
+        if not self._take(")"):
+            raise self.refusal("close the bracket")
+        return clause
+
+    def _take(self, token: str) -> bool:
+        return self.tokens[-1:] == [token] and bool(self.tokens.pop())

@@ -1,19 +1,13 @@
 """Live engines that one request can search together: its target, its query, and which engine each hit is from."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-from reranker.cluster.executor import UNPARSABLE, Split
-from reranker.cluster.messages import Task, encode
-from reranker.config import EngineConfig
+from reranker.cluster.messages import Task
 from reranker.dsl.filtering import filtered, with_section_filters
 from reranker.dsl.grammar import Json, as_list, has_key
 from reranker.dsl.source import SourceFilter
-from reranker.engines.engine import EngineResult, Reading
-from reranker.engines.request import SearchRequest
-from reranker.errors import ClusterError, DeadlineExceeded
-
 from reranker.engines.live import LiveEngine
+from reranker.engines.request import SearchRequest
 
 _OWN_SCORE_QUERIES = {"function_score", "script_score"}  # `indices_boost` may multiply only a part of their score
 

@@ -1,20 +1,20 @@
 """Live engines. They differ only in how they turn a request into a query."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from reranker.cluster.messages import Call, Search, Task, encode, item_error
 from reranker.cluster.connection import path
-from reranker.dsl.source import SourceFilter
-from collections.abc import Sequence
+from reranker.cluster.messages import Call, Search, Task, encode, item_error
 from reranker.config import VectorConfig
 from reranker.dsl.filtering import filtered, with_vector_filters
 from reranker.dsl.grammar import Json, as_list
 from reranker.dsl.rename import Renamer
+from reranker.dsl.source import SourceFilter
 from reranker.dsl.text import QueryText, read_text
 from reranker.engines import templates
-from reranker.engines.engine import TEXT_TYPES, Engine, Source
+from reranker.engines.engine import TEXT_TYPES, Engine
 from reranker.engines.request import SearchRequest
 from reranker.engines.retrieval_models import BY_SCORE_THEN_ID, FIELD, MODELS, Model, expanded
 from reranker.errors import InputError
@@ -56,17 +56,26 @@ class LiveEngine(Engine):
     def get(self, ids: Sequence[str], options: Json) -> Task[dict[str, Json]]:
         """A read by id ignores filters, and takes only one index. Elsewhere this searches for the ids."""
         wanted = SourceFilter.parse(options.get("_source", "stored_fields" not in options))
-        asked = self.translated(options) | {"_source": True if self.renamer else wanted.to_dsl()}
+        asked: Json = self.translated(options) | {"_source": True if self.renamer else wanted.to_dsl()}
+        documents: list[Json]
         if self.is_filtered or len(self.indices) > 1 or "*" in self.target:
-            body = {name: asked[name] for name in ("_source", "stored_fields") if name in asked}
-            body |= {"size": min(len(ids) * len(self.indices), self.window), "version": True, "seq_no_primary_term": True}
+            body: Json = {name: asked[name] for name in ("_source", "stored_fields") if name in asked}
+            body |= {
+                "size": min(len(ids) * len(self.indices), self.window),
+                "version": True,
+                "seq_no_primary_term": True,
+            }
             body["query"] = filtered({"ids": {"values": ids}}, self.filters)
-            reply = yield Search(self.target, body, {"routing": str(options["routing"])} if "routing" in options else {})
+            reply = yield Search(
+                self.target, body, {"routing": str(options["routing"])} if "routing" in options else {}
+            )
             if reply.problem:
                 raise reply.problem
             documents = [{name: hit[name] for name in hit if name != "_score"} | {"found": True} for hit in reply.hits]
         else:
-            params = {name: asked.pop(name) for name in ("preference", "realtime") if name in asked}
+            params: dict[str, str] = {
+                name: str(asked.pop(name)) for name in ("preference", "realtime") if name in asked
+            }
             docs = [{"_id": id_, **asked} for id_ in ids]
             documents = (yield Call("POST", path(self.target, "_mget"), {"docs": docs}, params))["docs"]
         for document in (document for document in documents if "error" in document):

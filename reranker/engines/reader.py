@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
 from reranker.dsl.filtering import filtered
 from reranker.dsl.grammar import Json
 from reranker.dsl.source import SourceFilter
 from reranker.engines.engine import EngineResult, Reading
+from reranker.engines.group import EngineGroup
 from reranker.engines.request import FETCH_OPTIONS, SearchRequest
 from reranker.engines.rows import Rows, read_rows
 from reranker.errors import ClusterError, DeadlineExceeded
 from reranker.fusion.lists import RankedList
 from reranker.identity.rules import Identity
-
-from reranker.engines.group import EngineGroup
 
 # What the first request returns of each hit. Doc values open no stored document, so they are much the fastest.
 Detail = Literal["doc values", "keys", "documents"]
@@ -161,7 +160,8 @@ class Reader:
         return self._search(self._query, size, body, key_field=group.key_values if self._by_key else None)
 
     def _fetch_request(self, values: list[str], size: int) -> Search:
-        group, body = self.group, self._options | {"_source": self._source.to_dsl(), "track_total_hits": False}
+        group = self.group
+        body: Json = self._options | {"_source": self._source.to_dsl(), "track_total_hits": False}
         only = {"terms": {group.key_values: values}} if self._by_key else {"ids": {"values": values}}
         if self._by_key:
             body["docvalue_fields"] = [*body.get("docvalue_fields", ()), group.key_values]

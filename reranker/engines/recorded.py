@@ -13,7 +13,7 @@ import msgspec
 from reranker.cluster.messages import Get, Search, Task
 from reranker.dsl.grammar import Json
 from reranker.dsl.source import SourceFilter
-from reranker.engines.engine import Engine, EngineResult, Reading, Source
+from reranker.engines.engine import Engine, EngineResult, Reading
 from reranker.engines.highlighting import check_highlight, highlight
 from reranker.engines.request import SearchRequest
 from reranker.errors import ClusterError, InputError

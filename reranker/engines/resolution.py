@@ -32,7 +32,10 @@ def parse_indices(text: str | None) -> list[tuple[str | None, str]]:
 
 def patterns_by_cluster(config: Config) -> dict[str, list[str]]:
     """What to look for on each cluster."""
-    lists = [("default", config.indices), *((own.cluster, own.index or name) for name, own in _declared(config).items())]
+    lists = [
+        ("default", config.indices),
+        *((own.cluster, own.index or name) for name, own in _declared(config).items()),
+    ]
     patterns: dict[str, list[str]] = {}
     for cluster, text in lists:
         for _, pattern in parse_indices(text):
@@ -85,7 +88,7 @@ def _declared(config: Config) -> dict[str, EngineConfig]:
 
 
 def _listed(config: Config, found: Discovered, forwards: bool) -> list[Engine]:
-    """The engines of `indices`. A name is one engine, and so is `name=pattern`. A bare pattern is one for each match."""
+    """The engines of `indices`. A name or `name=pattern` is one engine. A bare pattern is one for each match."""
     parts = parse_indices(config.indices)
     exclusions = [pattern for _, pattern in parts if pattern.startswith("-")]
     named = {pattern for _, pattern in parts}

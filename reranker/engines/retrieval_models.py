@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from reranker.cluster.connection import path
 from reranker.cluster.messages import Call, Search, Task
-from reranker.engines.boolean import parse_boolean
 from reranker.dsl.grammar import Json
+from reranker.engines.boolean import parse_boolean
 from reranker.errors import InputError
 from reranker.models.embedding import DEFAULT_MODEL
 from reranker.specs import Registry
@@ -96,7 +96,17 @@ def index_body(model: Model) -> Json:
     return {"settings": settings, "mappings": {"dynamic": False, "properties": properties}}
 
 
-def expanded(model: Model, target: str, params: dict[str, str], text: str, filters: list[Json], relevant: Any) -> Task[Json]:
+def vector_mapping(dimensions: int, is_elastic: bool) -> Json:
+    """Lucene's engine needs no native library. On a node that lacks those, the default engine stops the node."""
+    if is_elastic:
+        return {"type": "dense_vector", "dims": dimensions, "index": True, "similarity": "cosine"}
+    method = {"name": "hnsw", "engine": "lucene", "space_type": "cosinesimil"}
+    return {"type": "knn_vector", "dimension": dimensions, "method": method}
+
+
+def expanded(
+    model: Model, target: str, params: dict[str, str], text: str, filters: list[Json], relevant: Any
+) -> Task[Json]:
     """Adds the terms with the highest offer weight, and puts each term's relevance weight in place of its idf."""
     assert model.expansion
     documents = model.expansion[0]

@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reranker.cluster.messages import RawHit
 from reranker.dsl.grammar import Json
 from reranker.engines.engine import Engine
+from reranker.engines.group import EngineGroup
 from reranker.errors import ClusterError
 from reranker.fusion.lists import field_values
 from reranker.identity.rules import Identity
 from reranker.identity.urls import absolute
-
-from reranker.engines.group import EngineGroup
 
 
 @dataclass(slots=True)

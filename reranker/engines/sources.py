@@ -46,7 +46,12 @@ def by_score(engines: Iterable[LiveEngine], request: SearchRequest) -> list[Live
         is_plain = (engine.is_index or engine.is_alias) and not (engine.has_pipeline or engine.search_type)
         if is_shareable and is_plain and not engine.finds_neighbours and taken.isdisjoint(reach):
             taken |= reach
-            key: object = engine.cluster, engine.window, _reading_of(engine.settings), str(request.pits.get(engine.name))
+            key: object = (
+                engine.cluster,
+                engine.window,
+                _reading_of(engine.settings),
+                str(request.pits.get(engine.name)),
+            )
         else:
             key = engine
         groups.setdefault(key, []).append(engine)
@@ -88,5 +93,3 @@ def _lifts_alias_filter(engine: LiveEngine, members: list[LiveEngine], request: 
 
 def _reading_of(settings: EngineConfig) -> bytes:
     return encode([settings.collapse, settings.rename, settings.key is False])
-
-

@@ -35,7 +35,7 @@ class Case:
     @property
     def scales(self) -> Sequence[object]:
         """The scale of each engine's scores. Only live engines have one."""
-        return getattr(self.votes, "scales", ())
+        return self.votes.scales
 
     def only(self, kept: ArrayLike) -> "Case":
         """As if the other engines had not been asked. `kept` has a boolean for each of all engines."""
@@ -57,8 +57,7 @@ class Case:
             repeats=True,  # the copies that may not vote are already gone
             keys=[v.keys[at] for at in results.tolist()] if v.keys else (),
         )
-        if self.scales:
-            vars(fewer)["scales"] = list(compress(self.scales, is_kept))
+        fewer.scales = list(compress(v.scales, is_kept))
         ids = [self.ids[row] for row in rows.tolist()]
         return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows])
 

@@ -13,7 +13,7 @@ from reranker.identity.rules import DEFAULT_IDENTITY, Identity
 
 def fuse(
     lists: Mapping[str, Iterable[Any]],
-    method: str = "rrf",
+    method: str = "auto",
     weights: Mapping[str, float] | None = None,
     *,
     identity: Identity = DEFAULT_IDENTITY,

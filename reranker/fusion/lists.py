@@ -41,8 +41,15 @@ class RankedList:
     def head(self, length: int) -> "RankedList":
         if length >= len(self.keys):
             return self
-        ranks, scores, ids, labels = (own and own[:length] for own in (self.ranks, self.scores, self.ids, self.labels))
-        return RankedList(self.keys[:length], ranks, scores, ids, self.source, self.private, labels)
+        return RankedList(
+            keys=self.keys[:length],
+            ranks=self.ranks and self.ranks[:length],
+            scores=self.scores and self.scores[:length],
+            ids=self.ids and self.ids[:length],
+            source=self.source,
+            private=self.private,
+            labels=self.labels and self.labels[:length],
+        )
 
     def place(self, base_url: str | None, private: bool) -> None:
         """Says where the keys hold: relative to a base, or in this engine alone."""

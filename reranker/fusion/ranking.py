@@ -11,8 +11,8 @@ import numpy as np
 from reranker.fusion.lists import Table
 from reranker.fusion.methods import Method
 from reranker.fusion.votes import Floats, Ints, Scores
+from reranker.identity.urls import is_url, target
 from reranker.specs import Spec
-from reranker.identity.urls import target
 
 _NOTHING: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
 
@@ -141,12 +141,13 @@ class Ranking(Sequence[Hit]):
     def _shown(self) -> Ints:
         """Each result's best row. Of an http and an https link at the same rank, that is the https one."""
         v, keys = self.table.votes, self.table.keys
+        shown: Ints = v.best_row
         rivals = ((v.rank == v.best_rank[v.group]) & (v.row != v.best_row[v.group])).nonzero()[0]
-        if not len(rivals) or not self.table.lists:
-            return v.best_row
-        shown = v.best_row.copy()
+        if not len(rivals) or not (self.table.lists or is_url(keys[int(v.row[rivals[0]])])):
+            return shown
+        shown = shown.copy()
         for group, row in zip(v.group[rivals].tolist(), v.row[rivals].tolist(), strict=True):
-            if is_safer(keys[row], keys[shown[group]]):
+            if is_safer(keys[row], keys[int(shown[group])]):
                 shown[group] = row
         return shown
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from reranker.cluster.connection import Cluster, path
 from reranker.cluster.discovery import resolve_indices
 from reranker.cluster.mappings import stamp_of, too_new
-from reranker.engines.query import Json
+from reranker.dsl.grammar import Json
 from reranker.errors import ClusterError, InputError
 
 TIMEOUT = 300.0

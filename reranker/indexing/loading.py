@@ -2,20 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import msgspec
 
 from reranker.cluster.connection import Cluster, path
 from reranker.cluster.mappings import stamp
-from reranker.engines.query import Json
-from reranker.engines.retrieval_models import MODELS, index_body
+from reranker.dsl.grammar import Json
+from reranker.engines.retrieval_models import FIELD, MODELS, VECTOR_FIELD, index_body, vector_mapping
 from reranker.errors import InputError
 from reranker.formats.records import Record
 from reranker.indexing import writing
 from reranker.indexing.indices import Layout, create, existing, refresh
 from reranker.indexing.writing import Document, Progress
+from reranker.models.embedding import Embedder, load_embedder
 
 _AS_NAME = str.maketrans("(=,", "---", ")")  # bm25(b=0.3) becomes bm25-b-0.3
+_BATCH = 64  # documents that are embedded together
 
 
 class Loader:
@@ -39,6 +42,10 @@ class Loader:
         for document in documents():  # a bad one must show before anything is written
             self._columns.update(document)
             self.count += 1
+        names = {engine: spec().embedder for engine, spec in self._models.items()}
+        if any(names.values()) and VECTOR_FIELD in self._columns:
+            raise InputError(f"the documents have a column {VECTOR_FIELD!r}, where the vectors go: rename it")
+        self.embedders: dict[str, Embedder] = {engine: load_embedder(name) for engine, name in names.items() if name}
 
     def load(self, cluster: Cluster, layout: Layout, replace: bool, progress: Progress) -> dict[str, str]:
         """Writes the documents that each engine lacks, and returns each engine's index.
@@ -59,18 +66,26 @@ class Loader:
             if about["model"] != self._written_out(engine):
                 raise InputError(f"{indices[engine]} was loaded as {about['model']}: use `replace` or another `prefix`")
         present = self._present(cluster, [indices[engine] for engine in stamps])
-        bodies = {index: self._index_body(engine) for engine, index in indices.items() if engine not in stamps}
+        bodies = {
+            index: self._index_body(engine, cluster.is_elastic)
+            for engine, index in indices.items()
+            if engine not in stamps
+        }
         create(cluster, bodies, layout)
         progress(sum(map(len, present.values())))
-        writing.write(cluster, self._absent(list(indices.values()), present), progress)
+        writing.write(cluster, self._absent(indices, present), progress)
         refresh(cluster, list(indices.values()))
         for engine, index in indices.items():
             earlier_columns = stamps.get(engine, {}).get("columns", ())
             cluster.json("PUT", path(index, "_mapping"), self._meta(engine, earlier_columns, complete=True))
         return indices
 
-    def _index_body(self, engine: str) -> Json:
+    def _index_body(self, engine: str, is_elastic: bool) -> Json:
         body = index_body(self._models[engine]())
+        if engine in self.embedders:
+            dimensions = self.embedders[engine].embed_documents(["a"]).shape[1]
+            body["mappings"]["properties"][VECTOR_FIELD] = vector_mapping(dimensions, is_elastic)
+            body["settings"] |= {} if is_elastic else {"index.knn": True}
         body["mappings"] |= self._meta(engine, earlier_columns=(), complete=False)
         return body
 
@@ -90,13 +105,19 @@ class Loader:
         for (index, id_, document), source in writing.stored(cluster, wanted):
             if not source:
                 continue
-            if msgspec.json.decode(source) != document:
+            stored = msgspec.json.decode(source)
+            if {name: stored[name] for name in stored if name != VECTOR_FIELD or name in document} != document:
                 raise InputError(f"{index} has a different document {id_!r}: use `replace` to build the index again")
             present[index].add(id_)
         return present
 
-    def _absent(self, indices: list[str], present: Mapping[str, set[str]]) -> Iterator[Document]:
-        for document in self._documents():
-            for index in indices:
-                if document["id"] not in present.get(index, ()):
-                    yield index, document["id"], document
+    def _absent(self, indices: Mapping[str, str], present: Mapping[str, set[str]]) -> Iterator[Document]:
+        documents = iter(self._documents())
+        while batch := list(islice(documents, _BATCH)):
+            for engine, index in indices.items():
+                new = [document for document in batch if document["id"] not in present.get(index, ())]
+                if new and engine in self.embedders:
+                    texts = [f"{own.get('title') or ''} {own.get(FIELD) or ''}".strip() for own in new]
+                    vectors = self.embedders[engine].embed_documents(texts).astype(float).round(7).tolist()
+                    new = [own | {VECTOR_FIELD: vector} for own, vector in zip(new, vectors, strict=True)]
+                yield from ((index, document["id"], document) for document in new)

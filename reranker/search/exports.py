@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reranker.cluster.connection import path
-from reranker.cluster.messages import Call, SearchResponse, Task, encode, just
+from reranker.cluster.messages import Call, SearchResponse, Task, just
 from reranker.dsl.grammar import Json
 from reranker.engines.engine import Reading
 from reranker.engines.reader import Reader
@@ -76,7 +76,9 @@ def open_pits(search: SearchState, is_elastic: bool, params: dict[str, str]) -> 
     for part in parts_of(search, knows_query=False):
         url = path(part.target, "_pit") if is_elastic else path(part.target, "_search", "point_in_time")
         reply = _run(search, part, just(Call("POST", url, None, params)))
-        pits.append({"engines": [engine.name for engine in part.engines], "id": reply["id" if is_elastic else "pit_id"]})
+        pits.append(
+            {"engines": [engine.name for engine in part.engines], "id": reply["id" if is_elastic else "pit_id"]}
+        )
     return pits, reply
 
 

@@ -116,11 +116,11 @@ class FusedList:
 
     @property
     def cut(self) -> list[str]:
-        return self._rounds[-1].voted.cut
+        return self._rounds[0].voted.cut
 
     @property
     def is_complete(self) -> bool:
-        return not self.cut or self._is_below_min_score
+        return not self._rounds[-1].voted.cut or self._is_below_min_score
 
     def _can_go_on(self) -> bool:
         voted = self._rounds[-1].voted

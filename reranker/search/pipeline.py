@@ -61,7 +61,9 @@ class Pipeline:
         own_templates = (engine.template for engine in config.engines.values() if engine.template)
         self._params = {"relevant"}.union(*map(templates.placeholders, own_templates)) - {"query", "filter"}
 
-    def begin(self, request: SearchRequest, caller: Caller, started: float, cancelled: Event | None = None) -> SearchState:
+    def begin(
+        self, request: SearchRequest, caller: Caller, started: float, cancelled: Event | None = None
+    ) -> SearchState:
         """The stages before any engine is searched. The timeout counts from `started`."""
         timeout = request.timeout or self.config.timeout
         method = parse_method(self.config.method if request.method is None else str(request.method))
@@ -225,7 +227,9 @@ def _fingerprint(search: SearchState) -> bytes:
     return sha256(search.caller.id + encode(parts)).digest()
 
 
-def _results(search: SearchState, ordering: MergedList | FusedList, pages: Sequence[Page], top: float | None) -> Results:
+def _results(
+    search: SearchState, ordering: MergedList | FusedList, pages: Sequence[Page], top: float | None
+) -> Results:
     total = summarize.count(search, ordering)
     aggregations = summarize.aggregate(search, isinstance(ordering, MergedList))
     suggestions = summarize.suggest(search)

@@ -1,6 +1,6 @@
 """The first stage: choose the engines, and refuse what they cannot honour."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -30,7 +30,7 @@ class EngineChooser:
         self._catalog = catalog
         self._weights = config.all_weights()
         self._resolved: Resolved | None = None
-        self._build: Any = None  # the engine sets of those engines, by what chooses them
+        self._build: Callable[..., EngineSet]  # the engine sets of those engines, by what chooses them
 
     def visible(self, caller: Caller, timeout: float) -> list[Engine]:
         return _readable(self._catalog.current(timeout).engines, caller.readable)
@@ -46,7 +46,7 @@ class EngineChooser:
         silent = frozenset(name for name, weight in weights.items() if not weight)
         arguments = request.indices, request.ignore_unavailable, caller.readable, silent
         try:
-            chosen = self._sets(timeout)(*arguments)
+            chosen: EngineSet | None = self._sets(timeout)(*arguments)
         except UnknownIndexError:
             chosen = None
         if chosen is None or not chosen.engines:
@@ -54,7 +54,7 @@ class EngineChooser:
             chosen = self._sets(timeout)(*arguments)
         return chosen
 
-    def _sets(self, timeout: float) -> Any:
+    def _sets(self, timeout: float) -> Callable[..., EngineSet]:
         resolved = self._catalog.current(timeout)
         if resolved is not self._resolved:
             self._build = lru_cache(_MOST_SETS)(lambda *arguments: self._engine_set(resolved, *arguments))
@@ -94,7 +94,9 @@ def prepare(search: SearchState, template_params: set[str]) -> None:
     elif request.explain and not request.filters:  # the cluster's own explanation has counts of all documents
         request.options["explain"] = True
     if search.caller.is_unsure:
-        search.notes["rights"] = DeadlineExceeded("timed out: an engine is left out, as its cluster could not check you")
+        search.notes["rights"] = DeadlineExceeded(
+            "timed out: an engine is left out, as its cluster could not check you"
+        )
     for engine in engine_set.broken:
         assert engine.problem
         search.fail([engine], engine.problem)

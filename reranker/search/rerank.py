@@ -6,13 +6,13 @@ from time import monotonic
 from reranker.config import RerankConfig
 from reranker.engines.engine import Engine, EngineResult
 from reranker.errors import ClusterError, RerankerError
-from reranker.fusion.ranking import Ranking
-from reranker.search.fetch import fetch
-from reranker.search.fuse import pages_of
 from reranker.fusion.lists import field_values
+from reranker.fusion.ranking import Ranking
 from reranker.models.mixing import mix
 from reranker.models.passages import best_passage
 from reranker.models.reranking import load_scorer
+from reranker.search.fetch import fetch
+from reranker.search.fuse import pages_of
 from reranker.search.state import Page, SearchState
 
 SHARE = 0.4  # of the timeout, which the first stage leaves for the model
@@ -25,7 +25,9 @@ class SecondStage:
     def __init__(self, settings: RerankConfig, function: ScoringFunction | None = None) -> None:
         self.top = settings.top
         self._settings = settings
-        self._scorer = load_scorer(function) if function else load_scorer(settings.model, settings.url, settings.api_key)
+        self._scorer = (
+            load_scorer(function) if function else load_scorer(settings.model, settings.url, settings.api_key)
+        )
 
     def applies(self, search: SearchState) -> bool:
         request = search.request

@@ -195,7 +195,9 @@ class Reranker:
             raise mistake
         for engine in (engine for engine in resolved.engines if weights.get(engine.name, 1)):
             is_tolerated = is_any_usable and not engine.is_named and not engine.has_own_settings
-            if isinstance(engine.problem, InputError) and not (is_tolerated and type(engine.problem) is MissingFieldError):
+            if isinstance(engine.problem, InputError) and not (
+                is_tolerated and type(engine.problem) is MissingFieldError
+            ):
                 raise InputError(str(engine.problem))
         self.pipeline.embedders.load(vectors_of(resolved.engines))
         self._has_started = is_any_usable

@@ -14,7 +14,7 @@ class Results:
     errors: dict[str, RerankerError]  # of each engine or stage that failed, wholly or partly
     method: str
     weights: dict[str, float]  # of every engine that was asked
-    cut: list[str] = field(default_factory=list)  # engines that have more results than were ranked
+    cut: list[str] = field(default_factory=list)  # engines that have more results than the depth, or than their window
     is_total_exact: bool = True
     max_score: float | None = None
     by_text: bool = False  # no engine had recorded the query, so results were ranked by their titles and snippets

@@ -34,6 +34,8 @@ def retrieve(asks: Sequence[Ask], deadline: float) -> None:
 
 def look_up(search: SearchState, sources: Sequence[Source], reading: Reading) -> list[EngineResult] | None:
     """For extras that the search can do without: all the results, or None. No engine fails for them."""
+    if not sources:
+        return []
     _, outcomes = _run([Ask(search, source, reading) for source in sources], search.after(0.5))
     results = [own for own in outcomes.values() if isinstance(own, EngineResult) and not own.problem]
     return results if len(results) == len(outcomes) else None
@@ -73,8 +75,8 @@ def check_answered(search: SearchState) -> None:
 def _run(asks: Sequence[Ask], deadline: float) -> tuple[Any, dict[tuple[SearchState, Source], Any]]:
     tasks = {(ask.search, ask.source): (ask.source.engines[0].cluster, _task(ask)) for ask in asks}
     alone = [(search, source) for search, source in tasks if search.alone and source.engines[0].name in search.alone]
-    executor = asks[0].search.executor(tasks, alone) if asks else None
-    return executor, executor.run(deadline) if executor else {}
+    executor = asks[0].search.executor(tasks, alone)
+    return executor, executor.run(deadline)
 
 
 def _task(ask: Ask) -> Task[EngineResult | Split]:

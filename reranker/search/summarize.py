@@ -126,7 +126,7 @@ def suggest(search: SearchState) -> Json | None:
     return merged
 
 
-def _suggestion_score(option: Json) -> tuple[float, int]:
+def _suggestion_score(option: Json) -> tuple[Any, Any]:
     return option.get("score", option.get("_score", 0)), option.get("freq", 0)
 
 

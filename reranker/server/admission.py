@@ -112,7 +112,7 @@ class Admission:
 
 
 class ReplyBudget:
-    """Bytes for replies that are being made or sent. Small pages have their own, so that large ones cannot stop them."""
+    """Bytes for replies that are being made or sent. Small pages have their own, which large ones cannot take."""
 
     SMALL_PAGE = 20  # hits
     BYTES = 16 << 20  # for each of the two. While a reply is made, it takes about five times its size.

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from reranker.cluster.connection import Cluster
 from reranker.dsl.grammar import Json
 from reranker.engines.engine import Engine
-from reranker.server.protocol import flag
 from reranker.search.pipeline import Pipeline
 from reranker.search.state import Caller
 from reranker.server.metrics import Metrics
+from reranker.server.protocol import flag
 from reranker.server.tokens import Signer
 
 

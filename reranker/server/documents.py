@@ -1,20 +1,15 @@
 """The endpoints that read documents by id."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
-from reranker.cluster.connection import path
-from reranker.cluster.discovery import url_chunks
 from reranker.cluster.executor import MultiSearchExecutor
 from reranker.dsl.grammar import Json, as_list
 from reranker.engines.engine import Engine
-from reranker.engines.live import LiveEngine
 from reranker.errors import ClusterError, InputError, RerankerError, UnknownIndexError
-from reranker.patterns import matches_any
 from reranker.search.state import UNAVAILABLE, redacted
 from reranker.server.calls import Call, Reply
-from reranker.server.protocol import REPLY_PARAMS, flag, take_source_params
+from reranker.server.protocol import REPLY_PARAMS, take_source_params
 from reranker.server.replies import Refusal, error_reply
 
 MOST_DOCUMENTS = 10_000  # in one _mget
@@ -79,9 +74,10 @@ def _batch(call: Call, expression: str, options: Json, ids: list[str]) -> dict[s
     index = min(engines[0].indices) if len(engines) == 1 and len(engines[0].indices) == 1 else expression
     found: dict[str, Any] = {id_: {"_index": index, "_id": id_, "found": False} for id_ in ids}
     for engine in engines:
-        error = outcomes[engine]
-        if isinstance(error, ClusterError) and not (engine.is_optional and error.type in UNAVAILABLE):
-            found = dict.fromkeys(ids, redacted(error) if engine.is_filtered else error)
-    for engine in reversed(engines):
-        found |= {} if isinstance(outcomes[engine], ClusterError) else outcomes[engine]
+        outcome = outcomes[engine]
+        if isinstance(outcome, ClusterError) and not (engine.is_optional and outcome.type in UNAVAILABLE):
+            found = dict.fromkeys(ids, redacted(outcome) if engine.is_filtered else outcome)  # it may be there
+    for outcome in (outcomes[engine] for engine in reversed(engines)):
+        if not isinstance(outcome, ClusterError):
+            found |= outcome
     return found

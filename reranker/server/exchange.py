@@ -1,20 +1,16 @@
 """One HTTP request and its reply."""
 
 import asyncio
-import logging
-from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from threading import Event
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from reranker.server.filter_path import filter_reply
-from reranker.server.streams import BodyReader, send_part
+from reranker.server.streams import send_part
 
 _WATCH_AFTER = 0.05  # seconds after which a request is worth watching for a client that leaves
 _HEADERS = [

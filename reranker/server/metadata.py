@@ -1,21 +1,17 @@
 """The endpoints that describe the served indices and the cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from reranker.cluster.connection import path
 from reranker.cluster.discovery import url_chunks
-from reranker.cluster.executor import MultiSearchExecutor
 from reranker.dsl.grammar import Json, as_list
 from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine
-from reranker.errors import ClusterError, InputError, RerankerError, UnknownIndexError
+from reranker.errors import ClusterError, InputError
 from reranker.patterns import matches_any
-from reranker.search.state import UNAVAILABLE, redacted
 from reranker.server.calls import Call, Reply
-from reranker.server.protocol import REPLY_PARAMS, flag, take_source_params
-from reranker.server.replies import Refusal, error_reply
 
 _METADATA_PARAMS = {"flat_settings", "include_defaults", "local", "fields", "include_unmapped", "features"}
 # What Elastic's and OpenSearch's Java clients need in a version, for a cluster that will not say.
@@ -49,7 +45,9 @@ def cluster_health(call: Call) -> Reply:
     health = {"cluster_name": "reranker", "status": statuses.get(active, "yellow"), "timed_out": False}
     health |= {"number_of_nodes": 1, "number_of_data_nodes": 1, "discovered_master": True}
     health |= {"active_primary_shards": active, "active_shards": active, "unassigned_shards": len(engines) - active}
-    return Reply(health | dict.fromkeys(zeros, 0) | {"active_shards_percent_as_number": 100 * active / (len(engines) or 1)})
+    return Reply(
+        health | dict.fromkeys(zeros, 0) | {"active_shards_percent_as_number": 100 * active / (len(engines) or 1)}
+    )
 
 
 def index(call: Call) -> Reply:
@@ -97,7 +95,7 @@ def field_caps(call: Call) -> Reply:
     for engines, part in parts:
         for name, by_type in _restored_names(engines[0], part["fields"]).items():
             for kind, about in by_type.items():
-                known = merged.setdefault(name, {}).setdefault(kind, about | {"indices": []})
+                known: Any = merged.setdefault(name, {}).setdefault(kind, about | {"indices": []})
                 known["indices"] += about.get("indices") or part["indices"]
     for by_type in (by_type for by_type in merged.values() if len(by_type) == 1):
         del next(iter(by_type.values()))["indices"]  # they are listed only where types differ

@@ -23,7 +23,9 @@ class Metrics:
         else:
             MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
         requests = prometheus.Histogram("reranker_request_seconds", "Time to answer", ["route", "status"], registry=own)
-        seconds = prometheus.Histogram("reranker_engine_seconds", "Time until an engine's list", ["engine"], registry=own)
+        seconds = prometheus.Histogram(
+            "reranker_engine_seconds", "Time until an engine's list", ["engine"], registry=own
+        )
         self.requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._failures = prometheus.Counter("reranker_engine_failures", "Searches it failed", ["engine"], registry=own)
         self.in_flight = prometheus.Gauge(

@@ -120,7 +120,7 @@ class _Protocol(HttpToolsProtocol):
     _head_timer: asyncio.TimerHandle | None = None
     _head_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         super().data_received(data)
         if self._head_timer:
             self._head_bytes += len(data)

@@ -47,5 +47,7 @@ class Signer:
 
 def fingerprint(engines: Sequence[Engine]) -> str:
     """Changes with the engines and with their filters."""
-    parts = [(own.name, own.cluster, own.target, own.filters, own.has_filtered_alias, own.alias_filter) for own in engines]
+    parts = [
+        (own.name, own.cluster, own.target, own.filters, own.has_filtered_alias, own.alias_filter) for own in engines
+    ]
     return sha256(encode(parts)).hexdigest()[:32]

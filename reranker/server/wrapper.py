@@ -5,13 +5,11 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from threading import Event
 from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Receive, Scope, Send
 
 from reranker.cluster.threads import Workers
 from reranker.dsl.grammar import Json, as_list
@@ -176,7 +174,9 @@ class Wrapper:
             caller = self._access.caller(exchange.authorization)
             clock = started + monotonic() - checking  # the check of rights has a time limit of its own
             pipeline = self.reranker.pipeline
-            call = Call(pipeline, self.metrics, self._signer, caller, dict(path), params, body, clock, exchange.cancelled)
+            call = Call(
+                pipeline, self.metrics, self._signer, caller, dict(path), params, body, clock, exchange.cancelled
+            )
             reply: Reply = endpoint(call)
             return reply.status, encoded(reply.body)
 
