@@ -2,11 +2,11 @@ import argparse
 import os
 from contextlib import ExitStack
 
-from benchmarks import endurance, growth, models, quality, speed
+from benchmarks import endurance, growth, models, quality, relevance, speed
 from benchmarks.bench import Bench
 from reranker.cli.terminal import say
 
-TABLES = speed.TABLES | growth.TABLES | quality.TABLES | endurance.TABLES | models.TABLES
+TABLES = speed.TABLES | growth.TABLES | quality.TABLES | relevance.TABLES | endurance.TABLES | models.TABLES
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="Prints a Markdown table. Run nothing beside it.")
 parser.add_argument("table", nargs="?", choices=TABLES, default="speed")

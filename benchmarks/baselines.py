@@ -60,6 +60,31 @@ def live(url: str, indices: list[str], query: str, **options: Any) -> Fused:
     return fused(url, indices, {"query": {"multi_match": {"query": query, "fields": FIELDS}}, "size": 100, **options})
 
 
+def one_request(url: str, indices: str, query: str, search_type: str = "dfs_query_then_fetch", **options: Any) -> Any:
+    """What the cluster does alone: one search of all the indices, with each URL once."""
+    body = {"query": {"multi_match": {"query": query, "lenient": True}}, "collapse": {"field": "url"}}
+    return client(url).search(index=indices, body=body | options, search_type=search_type)
+
+
+@cache
+def _hybrid_pipeline(url: str, kind: str) -> str:
+    processors = {
+        "rrf": {"score-ranker-processor": {"combination": {"technique": "rrf"}}},
+        "min-max": {"normalization-processor": {"normalization": {"technique": "min_max"}}},
+    }
+    body = {"phase_results_processors": [processors[kind]]}
+    client(url).transport.perform_request("PUT", f"/_search/pipeline/benchmark-{kind}", body=body)
+    return f"benchmark-{kind}"
+
+
+def hybrid(url: str, index: str, query: str, vector: list[float], kind: str) -> list[dict[str, Any]]:
+    """OpenSearch's own query for words and vectors, with 100 of each."""
+    parts = [{"multi_match": {"query": query, "fields": FIELDS}}, {"knn": {"vector": {"vector": vector, "k": 100}}}]
+    body = {"query": {"hybrid": {"queries": parts, "pagination_depth": 100}}, "_source": {"excludes": ["vector"]}}
+    reply = client(url).search(index=index, body=body, search_pipeline=_hybrid_pipeline(url, kind))
+    return [hit["_source"] for hit in reply["hits"]["hits"]][:10]
+
+
 def recorded(url: str, indices: list[str], query: str, **options: Any) -> Fused:
     return fused(url, indices, {"query": {"term": {"query": query}}, "sort": ["rank"], "size": 100, **options})
 
