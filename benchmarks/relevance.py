@@ -7,10 +7,12 @@ from functools import cache
 from statistics import mean
 from typing import Any
 
+import ir_measures
+
 from benchmarks import baselines, layouts
 from benchmarks.bench import Bench
 from benchmarks.layouts import COLLECTIONS
-from reranker import Reranker, evaluate
+from reranker import Reranker
 from reranker.config import Config, EngineConfig, RerankConfig, VectorConfig
 from reranker.models.embedding import DEFAULT_MODEL, load_embedder
 
@@ -32,9 +34,9 @@ def _words(text: str) -> dict[str, Any]:
 def ndcg(name: str, queries: Mapping[str, str], rank: Ranker) -> float:
     """Each page counts once."""
     pages = {id_: [link.partition("#")[0] for link in rank(name, text)] for id_, text in queries.items()}
-    run = {id_: list(dict.fromkeys(links))[:10] for id_, links in pages.items()}
+    run = {id_: {link: -float(rank) for rank, link in enumerate(dict.fromkeys(own))} for id_, own in pages.items()}
     qrels = {id_: layouts.read(name).qrels[id_] for id_ in queries}
-    return evaluate(qrels, run, "nDCG@10").overall["nDCG@10"]
+    return ir_measures.calc_aggregate([ir_measures.nDCG @ 10], qrels, run)[ir_measures.nDCG @ 10]
 
 
 def by_collection(rank: Ranker) -> list[float]:

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
+import requests
 from opensearchpy import OpenSearch, helpers
 
 from reranker import Reranker
@@ -135,11 +136,19 @@ def http_server(answer):
 
     seen = []
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None  # a client may leave before the answer
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", seen=seen)
         finally:
             server.shutdown()
+
+
+def relay(request, url):
+    """An answer for `http_server`: what the real cluster says."""
+    headers = {"content-type": request.headers["content-type"]}
+    reply = requests.request(request.method, url + request.path, data=request.body, headers=headers)
+    return reply.status_code, reply.content, {}
 
 
 def eventually(check, seconds=10):

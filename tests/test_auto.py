@@ -100,8 +100,7 @@ def test_weights_multiply_a_score_that_replaces_the_querys(subjects):
     query = {"function_score": {"query": {"match": {"text": "vacuum"}}, "weight": 2, "boost_mode": "replace"}}
     results = subjects.reranker(weights={subjects("python"): 1000}).search(query, explain=True)
     hit = results.hits[0]
-    factor = results.selection.get(hit.engine, {}).get("factor", 1)
-    assert (hit.scores, hit.score) == ({subjects("python"): pytest.approx(2)}, pytest.approx(2000 * factor))
+    assert (hit.scores, hit.score) == ({subjects("python"): pytest.approx(2)}, pytest.approx(2000))
 
 
 @pytest.mark.parametrize("others", [0, 5, 30])

@@ -10,6 +10,7 @@ import numpy as np
 
 from reranker.cluster.messages import encode
 from reranker.cluster.threads import reset_after_fork
+from reranker.dsl.grammar import Json
 from reranker.engines.live import LiveEngine
 from reranker.engines.term_counts import DROPPED, MOST_FIELDS, TermCounts
 from reranker.errors import DeadlineExceeded
@@ -46,7 +47,9 @@ class Weigher:
     def weigh(self, search: SearchState) -> None:
         """Where counts cannot be had, the cluster's own shared idf is the next best thing."""
         lists = search.engine_set.word_lists
-        words = list(dict.fromkeys(_WORD.findall(search.words.text.lower())))[:MOST_WORDS] if lists else []
+        if not lists or _ignores_words(search.request.dsl):
+            return
+        words = list(dict.fromkeys(_WORD.findall(search.words.text.lower())))[:MOST_WORDS]
         for engines in lists if words else ():
             view = self._view(search, engines)
             members = self._counted(search, view, words)
@@ -99,6 +102,15 @@ class Weigher:
         is_late = any(isinstance(outcome, DeadlineExceeded) for outcome in outcomes.values())
         if is_late and search.timeout >= search.config.timeout:  # a caller in a hurry changes nothing for others
             view.paused_until = monotonic() + _PAUSE
+
+
+def _ignores_words(query: Json | None) -> bool:
+    """Whether a function, such as a page's popularity, takes the place of the words' score."""
+    match query:
+        case {"function_score": {"boost_mode": "replace"} as options} | {"script_score": dict(options)}:
+            scoring = [value for name, value in options.items() if name != "query"]
+            return not re.search(r"\b_score\b", str(scoring))
+    return False
 
 
 def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str]) -> None:
