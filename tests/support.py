@@ -111,8 +111,16 @@ def wrapper(*arguments, **env):
             process.wait()
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may leave before the answer
+            super().handle_error(request, address)
+
+
 @contextmanager
-def http_server(answer):
+def http_server(answer, port=0):
     """`answer(request)` returns a status, a body and headers. Requests are kept in `.seen`."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -135,8 +143,7 @@ def http_server(answer):
             pass
 
     seen = []
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.handle_error = lambda *_: None  # a client may leave before the answer
+    with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", seen=seen)

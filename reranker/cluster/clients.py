@@ -1,6 +1,7 @@
 """Builds a client from a cluster's settings: its hosts, TLS and credentials."""
 
 import re
+import ssl
 from base64 import b64encode
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ from urllib.parse import unquote, urlsplit
 
 import opensearchpy
 
+from reranker.cluster.direct import DirectConnection
 from reranker.config import ClusterConfig, from_environment, secret
 from reranker.errors import InputError, needs_extra
 
 Client = opensearchpy.OpenSearch
-CONNECTIONS = 128  # kept for each host. The client's default is one.
 
 
 def build_client(config: ClusterConfig) -> Client:
@@ -20,17 +21,30 @@ def build_client(config: ClusterConfig) -> Client:
     hosts = [_host(url.strip()) for text in urls for url in re.split(r",(?=\s*https?://)", from_environment(text))]
     if not hosts:
         raise InputError("a cluster has no url: give it one")
-    return Client(hosts, pool_maxsize=CONNECTIONS, **_tls(config), **_credentials(config))
+    tls = _tls(config, is_needed=any(host["use_ssl"] for host in hosts))
+    return Client(hosts, connection_class=DirectConnection, tls=tls, **_credentials(config))
 
 
-def _tls(config: ClusterConfig) -> dict[str, Any]:
-    options: dict[str, Any] = {"verify_certs": config.verify_certs}
+def _tls(config: ClusterConfig, is_needed: bool) -> ssl.SSLContext | None:
+    files = {}
     for name in ("ca_certs", "client_cert", "client_key"):
         if file := getattr(config, name):
-            options[name] = from_environment(file)
-            if not Path(options[name]).is_file():
-                raise InputError(f"{name} names {options[name]}, which is not a file: check the path")
-    return options
+            files[name] = from_environment(file)
+            if not Path(files[name]).is_file():
+                raise InputError(f"{name} names {files[name]}, which is not a file: check the path")
+    if not is_needed:
+        return None
+    try:
+        trusted = files.get("ca_certs") or opensearchpy.Connection.default_ca_certs()
+        is_folder = bool(trusted) and Path(str(trusted)).is_dir()
+        context = ssl.create_default_context(**{"capath" if is_folder else "cafile": trusted})  # type: ignore[arg-type]
+        if "client_cert" in files:
+            context.load_cert_chain(files["client_cert"], files.get("client_key"))
+    except ssl.SSLError as error:
+        raise InputError(f"cannot read ca_certs, client_cert or client_key ({error.reason}): give PEM files") from None
+    if not config.verify_certs:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _credentials(config: ClusterConfig) -> dict[str, Any]:
@@ -39,7 +53,7 @@ def _credentials(config: ClusterConfig) -> dict[str, Any]:
     if bool(config.username) != bool(config.password):
         raise InputError("a cluster has only one of username and password: give both")
     if config.aws_region:
-        return {"http_auth": _aws_signer(config.aws_region, config.aws_service)}
+        return {"signer": _aws_signer(config.aws_region, config.aws_service)}
     if config.username and config.password:
         return {"headers": _basic(from_environment(config.username), secret("password", config.password))}
     if config.token:

@@ -5,7 +5,8 @@ import re
 import time
 from contextlib import suppress
 from copy import copy
-from math import isfinite
+from math import inf, isfinite
+from threading import Event
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ import msgspec
 import opensearchpy
 
 from reranker.cluster.clients import Client, build_client
+from reranker.cluster.direct import DirectConnection, Limits, too_large
 from reranker.cluster.threads import reset_after_fork
 from reranker.config import ClusterConfig
 from reranker.errors import ClusterError, DeadlineExceeded, InputError
@@ -28,6 +30,7 @@ class Cluster:
         self._owned: list[Client] = []
         self._headers: dict[str, str] = {}
         self._traits = {"is_elastic": False}  # shared with each caller's view
+        self._largest_reply = inf
         self.forwards = False  # whether the wrapper searches it with each caller's credentials
         if isinstance(source, ClusterConfig):
             self._client = build_client(source)
@@ -46,6 +49,18 @@ class Cluster:
     def is_elastic(self) -> bool:
         """Whether its replies say that it is Elasticsearch. They do so from version 7.14."""
         return self._traits["is_elastic"]
+
+    @property
+    def keeps_deadline(self) -> bool:
+        """Whether a request now is sure to end in time, so that it needs no thread of its own."""
+        connections = self._client.transport.connection_pool.connections
+        return all(isinstance(own, DirectConnection) and own.is_open for own in connections)
+
+    def limited(self, largest_reply: int) -> Self:
+        """This cluster, with replies of more bytes than that refused."""
+        view = copy(self)
+        view._largest_reply = largest_reply
+        return view
 
     def after_fork(self) -> None:
         """Processes that share a socket read each other's replies. A closed client opens new sockets when used."""
@@ -69,12 +84,19 @@ class Cluster:
         data = None if body is None else msgspec.json.encode(body)
         return decode(self.request(method, path, data, timeout, **params), Any)
 
-    def request(self, method: str, path: str, body: bytes | None, timeout: float, /, **params: Any) -> str:
-        """Tries each host in turn. The transport's own retries would overrun `timeout`, so this goes below them.
-
-        A request that times out closes its connection, which makes the cluster cancel a search.
-        """
-        transport, deadline = self._client.transport, time.monotonic() + timeout
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        timeout: float,
+        cancelled: Event | None = None,
+        /,
+        **params: Any,
+    ) -> str | bytes:
+        """Tries each host in turn. The transport's own retries would overrun `timeout`, so this goes below them."""
+        transport = self._client.transport
+        limits = Limits(time.monotonic() + timeout, self._largest_reply, cancelled)
         kind = "application/x-ndjson" if path.endswith(("_msearch", "_bulk")) else "application/json"
         headers = self._headers | {"content-type": kind}
         tries_left = len(transport.hosts) + 1  # one more, for a kept connection that the node has closed
@@ -83,11 +105,8 @@ class Cluster:
         while True:
             connection: Any = transport.get_connection()
             tries_left -= 1
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise DeadlineExceeded
             try:
-                _, about, reply = connection.perform_request(method, path, params, body, timeout=left, headers=headers)
+                about, reply = _exchange(connection, method, path, params, body, headers, limits)
             except opensearchpy.ConnectionTimeout:
                 raise DeadlineExceeded from None
             except opensearchpy.TransportError as error:
@@ -98,11 +117,25 @@ class Cluster:
             else:
                 transport.connection_pool.mark_live(connection)
                 self._traits["is_elastic"] = "X-Elastic-Product" in about
-                return str(reply)
+                return reply
 
 
-def decode(reply: str | msgspec.Raw, kind: Any) -> Any:
-    with suppress(msgspec.DecodeError):
+def _exchange(
+    connection: Any, method: str, path: str, params: Any, body: bytes | None, headers: Any, limits: Limits
+) -> tuple[Any, str | bytes]:
+    if isinstance(connection, DirectConnection):
+        return connection.exchange(method, path, params, body, headers, limits)
+    left = limits.deadline - time.monotonic()
+    if left <= 0:
+        raise DeadlineExceeded
+    _, about, reply = connection.perform_request(method, path, params, body, timeout=left, headers=headers)
+    if len(reply) > limits.largest_reply:
+        raise too_large(limits.largest_reply)
+    return about, reply
+
+
+def decode(reply: str | bytes | msgspec.Raw, kind: Any) -> Any:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(reply, type=kind)
     try:  # OpenSearch keeps half an emoji, or 1e999, as it came. One such document must not fail a search.
         text = reply if isinstance(reply, str) else bytes(reply)

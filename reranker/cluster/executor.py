@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from reranker.cluster.connection import Cluster
-from reranker.cluster.messages import Request, Search, SearchResponse, Task, can_share, send
+from reranker.cluster.messages import Request, Search, SearchResponse, Sender, Task, can_share
 from reranker.cluster.threads import Workers
 from reranker.errors import Cancelled, ClusterError, DeadlineExceeded
 
@@ -112,15 +112,20 @@ class MultiSearchExecutor(Generic[K, T]):
             batches.setdefault(batch, {})[key] = request
         self._unsent = []
         for (cluster, *_), requests in batches.items():
-            self._workers.start(partial(self._exchange, cluster, requests, deadline))
+            exchange = partial(self._exchange, cluster, requests, deadline)
+            if len(requests) == len(self._waiting) and cluster.keeps_deadline:
+                exchange()  # nothing else is under way, and passing work between threads is slow
+            else:
+                self._workers.start(exchange)
 
     def _exchange(self, cluster: Cluster, batch: dict[K, Request], deadline: float) -> None:
         requests = list(batch.values())
         left = deadline - monotonic()
         is_shared = len(requests) > 1 or _is_combined(requests[0])
         is_worth_splitting = is_shared and left > 1.5 * self._patience
+        sender = Sender(cluster, self._patience if is_worth_splitting else left, left, self._cancelled)
         try:
-            replies: Any = send(cluster, requests, self._patience if is_worth_splitting else left, left)
+            replies: Any = sender.send(requests)
         except Exception as error:
             replies = error
         self._replies.put((batch, replies))

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from functools import lru_cache
+from threading import Event
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -132,35 +133,55 @@ def can_share(request: Request) -> bool:
     return not isinstance(request, Call)
 
 
-def send(cluster: Cluster, requests: Sequence[Any], timeout: float, work_time: float | None = None) -> list[Any]:
-    """Sends requests of one kind. Each gets its reply, or a ClusterError: these APIs fail item by item.
+class Sender(NamedTuple):
+    """Sends requests of one kind. Each gets its reply, or a ClusterError: these APIs fail item by item."""
 
-    Args:
-        timeout: seconds to wait for the reply.
-        work_time: seconds after which the cluster should stop a search. By default the same.
-    """
-    first = requests[0]
-    if isinstance(first, Search):
-        return _search(cluster, requests, timeout, work_time or timeout)
-    if isinstance(first, Call):
-        body = None if first.body is None else encode(first.body)
-        return [decode(cluster.request(first.method, first.path, body, timeout, **first.params), Any)]
-    if isinstance(first, Get):
-        reply = _by_document(cluster, "_mget", [(target, {"_id": id_}) for target, id_ in requests], timeout)
-        return [item_error(doc.error) if doc.error else doc.source for doc in decode(reply, _MultiGetResponse).docs]
-    reply = _by_document(cluster, "_mtermvectors", requests, timeout)
-    docs = decode(reply, Any)["docs"]
-    return [item_error(doc["error"]) if "error" in doc else doc.get("term_vectors", {}) for doc in docs]
+    cluster: Cluster
+    timeout: float  # seconds to wait for the reply
+    work_time: float | None = None  # seconds after which the cluster should stop a search. By default the same.
+    cancelled: Event | None = None
+
+    def send(self, requests: Sequence[Any]) -> list[Any]:
+        first = requests[0]
+        if isinstance(first, Search):
+            return self._search(requests)
+        if isinstance(first, Call):
+            body = None if first.body is None else encode(first.body)
+            return [decode(self._request(first.method, first.path, body, first.params), Any)]
+        if isinstance(first, Get):
+            reply = self._by_document("_mget", [(target, {"_id": id_}) for target, id_ in requests])
+            return [item_error(doc.error) if doc.error else doc.source for doc in decode(reply, _MultiGetResponse).docs]
+        docs = decode(self._by_document("_mtermvectors", requests), Any)["docs"]
+        return [item_error(doc["error"]) if "error" in doc else doc.get("term_vectors", {}) for doc in docs]
+
+    def _request(self, method: str, url: str, body: bytes | None, params: Mapping[str, str]) -> str | bytes:
+        return self.cluster.request(method, url, body, self.timeout, self.cancelled, **params)
+
+    def _by_document(self, endpoint: str, items: Sequence[tuple[str, Json]]) -> str | bytes:
+        """One index goes in the URL, because a cluster can be set to refuse names in the body."""
+        if len({target for target, _ in items}) == 1:
+            return self._request("POST", path(items[0][0], endpoint), encode({"docs": [doc for _, doc in items]}), {})
+        docs = [{"_index": target, **doc} for target, doc in items]
+        return self._request("POST", path(endpoint), encode({"docs": docs}), {})
+
+    def _search(self, searches: Sequence[Search]) -> list[Any]:
+        limit = {"timeout": f"{max(int((self.work_time or self.timeout) * 1000), 1)}ms"}
+        first = searches[0]
+        url = _search_path(first.target)
+        if len(searches) == 1 and len(url) <= LONGEST_PATH:
+            return [_response(self._request("POST", url, encode(first.body | limit), first.params), first)]
+        lines = []
+        for search in searches:
+            header = {name: value for name, value in search.params.items() if name in _HEADER_PARAMS}
+            lines += [{"index": search.target, **header} if search.target else header, search.body | limit]
+        params = {name: value for name, value in first.params.items() if name not in _HEADER_PARAMS}
+        reply = self._request("POST", "/_msearch", encode(*lines), params)
+        return list(map(_response, decode(reply, _MultiSearchResponse).responses, searches))
 
 
-def _by_document(cluster: Cluster, endpoint: str, items: Sequence[tuple[str, Json]], timeout: float) -> str:
-    """One index goes in the URL, because a cluster can be set to refuse names in the body."""
-    if len({target for target, _ in items}) == 1:
-        return cluster.request(
-            "POST", path(items[0][0], endpoint), encode({"docs": [doc for _, doc in items]}), timeout
-        )
-    docs = [{"_index": target, **doc} for target, doc in items]
-    return cluster.request("POST", path(endpoint), encode({"docs": docs}), timeout)
+@lru_cache(1024)
+def _search_path(target: str) -> str:
+    return path(target, "_search") if target else "/_search"
 
 
 def item_error(error: Json) -> ClusterError:
@@ -171,23 +192,7 @@ def item_error(error: Json) -> ClusterError:
     return cluster_error(error, statuses.get(error.get("type", ""), 503))
 
 
-def _search(cluster: Cluster, searches: Sequence[Search], timeout: float, work_time: float) -> list[Any]:
-    limit = {"timeout": f"{max(int(work_time * 1000), 1)}ms"}
-    first = searches[0]
-    url = path(first.target, "_search") if first.target else "/_search"
-    if len(searches) == 1 and len(url) <= LONGEST_PATH:
-        reply = cluster.request("POST", url, encode(first.body | limit), timeout, **first.params)
-        return [_response(reply, first)]
-    lines = []
-    for search in searches:
-        header = {name: value for name, value in search.params.items() if name in _HEADER_PARAMS}
-        lines += [{"index": search.target, **header} if search.target else header, search.body | limit]
-    params = {name: value for name, value in first.params.items() if name not in _HEADER_PARAMS}
-    reply = cluster.request("POST", "/_msearch", encode(*lines), timeout, **params)
-    return list(map(_response, decode(reply, _MultiSearchResponse).responses, searches))
-
-
-def _response(item: str | msgspec.Raw, search: Search) -> Any:
+def _response(item: str | bytes | msgspec.Raw, search: Search) -> Any:
     try:
         reply = decode(item, _response_type(search.key_field))
     except ClusterError as error:

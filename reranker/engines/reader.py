@@ -8,7 +8,6 @@ from typing import Any, Literal
 from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
 from reranker.dsl.filtering import filtered
 from reranker.dsl.grammar import Json
-from reranker.dsl.source import SourceFilter
 from reranker.engines.engine import EngineResult, Reading
 from reranker.engines.group import EngineGroup
 from reranker.engines.request import FETCH_OPTIONS, SearchRequest
@@ -41,6 +40,8 @@ class Reader:
         self._cluster_boosts = len(group.engines) > 1 or not _FOR_ORDER.isdisjoint(options)
         self._query: Json | None = None
         self._source = group.source_filter(reading.source)
+        self._document_source = self._source.widened(self._own_paths())
+        self._added = self._added_parts()
 
     def read(self) -> Task[EngineResult]:
         """Asks for more and more documents, until they make enough distinct pages."""
@@ -103,18 +104,24 @@ class Reader:
 
     def shown(self, hit: Json, owner: Any) -> Json:
         """A hit as the caller asked for it, without what was added for our own use."""
-        hit = {name: value for name, value in hit.items() if name != "_score"}
-        if "sort" not in self._options:
-            hit.pop("sort", None)
-        if _OWN_FIELDS.isdisjoint(self._options) and "collapse" not in self._options:
-            hit.pop("fields", None)
-        if self._options.get("stored_fields") in ("_none_", ["_none_"]):
-            hit.pop("_id", None)
+        hit = hit.copy()
+        for name in self._added:
+            hit.pop(name, None)
         if owner.renamer:
             hit = owner.renamer.restore_hit(hit)
-        if "_source" in hit and self._document_source() != self.reading.source:
+        if self._document_source != self.reading.source and "_source" in hit:
             hit["_source"] = self.reading.source.apply(hit["_source"])
         return hit
+
+    def _added_parts(self) -> list[str]:
+        options, added = self._options, ["_score"]
+        if "sort" not in options:
+            added.append("sort")
+        if _OWN_FIELDS.isdisjoint(options) and "collapse" not in options:
+            added.append("fields")
+        if options.get("stored_fields") in ("_none_", ["_none_"]):
+            added.append("_id")
+        return added
 
     @property
     def _by_key(self) -> bool:
@@ -147,7 +154,7 @@ class Reader:
         group, request, options = self.group, self.request, self._options
         body: Json
         if self._detail == "documents":
-            body = options | {"_source": self._document_source().to_dsl()}
+            body = options | {"_source": self._document_source.to_dsl()}
         else:
             body = {name: value for name, value in options.items() if name not in FETCH_OPTIONS}
             if self._by_key:
@@ -208,9 +215,6 @@ class Reader:
 
     def _own_paths(self) -> list[str]:
         return [*self.group.key_paths, *self.reading.identity.content]
-
-    def _document_source(self) -> SourceFilter:
-        return self._source.widened(self._own_paths())
 
     def _rows(self, reply: SearchResponse[Any], size: int) -> Rows | None:
         """None if the reply cannot give what reading each document would. The next request then does better."""

@@ -21,7 +21,7 @@ class LiveSource(EngineGroup):
         try:
             return (yield from Reader(self, request, reading).read())
         except ClusterError as error:
-            is_same_for_all = error.status in (0, 401, 429) or (error.type in UNPARSABLE and self.has_one_query)
+            is_same_for_all = error.status in (0, 401, 413, 429) or (error.type in UNPARSABLE and self.has_one_query)
             if len(self.engines) == 1 or is_same_for_all:
                 raise
             sources = [LiveSource([engine]) for engine in self.engines]

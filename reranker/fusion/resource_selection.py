@@ -1,11 +1,11 @@
 """Resource selection: how well each index suits a query, from how many of its documents have the query's words.
 
-The constants were chosen on six public collections. Leaving any one out of that choice changes nDCG@10 by under .003.
+The constants were chosen on six public collections. Leaving any one out of that choice changes nDCG@10 by under .004.
 """
 
-import numpy as np
-
-from reranker.fusion.votes import Floats
+from collections.abc import Sequence
+from math import exp, log, sqrt
+from typing import NamedTuple
 
 SMOOTHING = 10_000  # words of all indices together that are added to each index's own
 EXPONENT = 0.3
@@ -14,33 +14,53 @@ NOISE = 2  # counts that differ less than this many times what chance gives are 
 TOLERANCE = 0.2  # the difference in log idf that is left alone
 
 
-def suitability(counts: Floats, documents: Floats, lengths: Floats) -> Floats:
-    """From FLOOR to 1: the query's likelihood under each index's language model (Si and others, CIKM 2002).
+class Counts(NamedTuple):
+    """Of one index, or of all together."""
 
-    Args:
-        counts: for each index, how many of its documents have each word. Every word is in some index.
-        documents: how many each index has.
-        lengths: the distinct words in its average document.
-    """
-    words, totals, sizes = counts.shape[1], counts.sum(axis=0), documents * lengths
-    chances = (counts + SMOOTHING * totals / sizes.sum()) / (sizes + SMOOTHING)[:, None]
-    likelihood = np.log(chances).sum(axis=1) / words**0.5
-    # Parts of one collection, such as an index for each month, differ only by chance. Pearson's test tells.
-    expected = documents[:, None] * (totals / documents.sum())
-    dispersion = ((counts - expected) ** 2 / expected).sum() / (words * (len(documents) - 1))
-    strength = 1 - NOISE / max(dispersion, NOISE)
-    factors: Floats = np.maximum(np.exp(EXPONENT * strength * (likelihood - likelihood.max())), FLOOR)
-    return factors
+    with_word: Sequence[int]  # documents, for each word of the query. Every word is in some index.
+    documents: int
+    size: float  # the distinct words of each document, summed
 
 
-def idf_correction(counts: Floats, documents: Floats) -> Floats:
-    """What brings each index's scores near those that one index of all documents would give.
+def pooled(indices: Sequence[Counts]) -> Counts:
+    with_word, documents, sizes = zip(*indices, strict=True)
+    return Counts(list(map(sum, zip(*with_word, strict=True))), sum(documents), sum(sizes))
+
+
+def suitability(indices: Sequence[Counts], whole: Counts) -> list[float]:
+    """From FLOOR to 1: the query's likelihood under each index's language model, over the best index's."""
+    likelihoods = [_log_likelihood(index, whole) for index in indices]
+    strength = 1 - NOISE / max(_dispersion(indices, whole), NOISE)
+    best = max(likelihoods)
+    return [max(exp(EXPONENT * strength * (own - best)), FLOOR) for own in likelihoods]
+
+
+def idf_correction(index: Counts, whole: Counts) -> float:
+    """What brings an index's scores near those that one index of all documents would give.
 
     BM25 rewards a word for being rare. So an index about a subject gives that subject's words the lowest scores.
     """
-    is_present = counts > 0
-    own = (np.log((documents[:, None] + 1) / (counts + 0.5)) * is_present).sum(axis=1)
-    shared = is_present @ np.log((documents.sum() + 1) / (counts.sum(axis=0) + 0.5))
-    gap = np.log((shared + 1e-9) / (own + 1e-9))
-    factors: Floats = np.exp(gap - gap.clip(-TOLERANCE, TOLERANCE))
-    return factors
+    own = shared = 0.0
+    for count, total in zip(index.with_word, whole.with_word, strict=True):
+        if count:
+            own += log((index.documents + 1) / (count + 0.5))
+            shared += log((whole.documents + 1) / (total + 0.5))
+    gap = log(shared / own) if own else 0
+    return exp(gap - max(-TOLERANCE, min(gap, TOLERANCE)))
+
+
+def _log_likelihood(index: Counts, whole: Counts) -> float:
+    """With Dirichlet smoothing. Dividing by the root of the number of words keeps long queries from extremes."""
+    pairs = zip(index.with_word, whole.with_word, strict=True)
+    chances = ((count + SMOOTHING * total / whole.size) / (index.size + SMOOTHING) for count, total in pairs)
+    return sum(map(log, chances)) / sqrt(len(whole.with_word))
+
+
+def _dispersion(indices: Sequence[Counts], whole: Counts) -> float:
+    """Pearson's chi-square for each degree of freedom. It is about 1 for parts of one collection, such as months."""
+    chi_square = 0.0
+    for index in indices:
+        for count, total in zip(index.with_word, whole.with_word, strict=True):
+            expected = total * index.documents / whole.documents
+            chi_square += (count - expected) ** 2 / expected
+    return chi_square / (len(whole.with_word) * (len(indices) - 1))

@@ -109,7 +109,7 @@ def canonical(url: str, dropped: Callable[[str], object] = _TRACKING, sections: 
 
 def target(link: str) -> str:
     """Where a search engine's redirect link leads, read from the link alone. Any other link is its own target."""
-    if "//" not in link:
+    if "//" not in link or not _MAY_REDIRECT.search(link.lower()):
         return link
     for _ in range(_MOST_REDIRECTS):
         parts = _split("https:" + link if link[:2] == "//" else link)

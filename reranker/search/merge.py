@@ -111,20 +111,26 @@ class MergedList:
         return copies
 
     def _page(self, copies: list[Copy]) -> Page:
+        if len(copies) > 1:
+            copies = _https_first(copies)
         result, row = copies[0]
-        score = result.boosted[row]
-        keys = [own.ranked.keys[at] for own, at in copies]
-        for place, (other, at) in enumerate(copies):
-            is_tied = other.boosted[at] == score and other.sort_values[at] == result.sort_values[row]
-            if place and is_tied and is_safer(keys[place], keys[0]):
-                return self._page([copies[place], *copies[:place], *copies[place + 1 :]])
-        engine = result.owner(row).name
-        url, links = shown_link(keys[0], keys)
+        score, engine = result.boosted[row], result.owner(row).name
+        url, links = shown_link(result.ranked.keys[row], [own.ranked.keys[at] for own, at in copies])
         hit = Hit(url, nan if score is None else score, {}, {}, links, engine, self._ranks[result, row] - 1)
-        for other, at in copies:
-            note_copy(hit, other, at, self._ranks[other, at])
+        for copy in copies:
+            note_copy(hit, *copy, self._ranks[copy])
         hit.shares[engine] = hit.score
         return Page(hit, copies)
+
+
+def _https_first(copies: list[Copy]) -> list[Copy]:
+    """Of the copies that tie for the best, an https link is shown before an http one."""
+    best, best_row = copies[0]
+    for place, (result, row) in enumerate(copies):
+        is_tied = (result.boosted[row], result.sort_values[row]) == (best.boosted[best_row], best.sort_values[best_row])
+        if is_tied and is_safer(result.ranked.keys[row], best.ranked.keys[best_row]):
+            return [copies[place], *copies[:place], *copies[place + 1 :]]
+    return copies
 
 
 def boosts(search: SearchState) -> dict[str, float]:

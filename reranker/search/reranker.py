@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import msgspec
 
-from reranker.cluster.clients import CONNECTIONS, Client
+from reranker.cluster.clients import Client
 from reranker.cluster.connection import Cluster
+from reranker.cluster.direct import CONNECTIONS
 from reranker.cluster.threads import Workers
 from reranker.config import Config, RerankConfig, load_config
 from reranker.dsl.grammar import Json

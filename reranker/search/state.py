@@ -31,7 +31,8 @@ PATIENCE = 0.3  # the share of the timeout after which a shared request is split
 UNAVAILABLE = {"index_closed_exception", "index_not_found_exception"}
 # These arise before any document is read, so their messages can quote none.
 _SAFE_TO_SHOW = UNPARSABLE | UNAVAILABLE | {
-    "", "timeout_exception", "query_shard_exception", "security_exception", "rejected_execution_exception",
+    "", "timeout_exception", "content_too_long_exception",
+    "query_shard_exception", "security_exception", "rejected_execution_exception",
     "action_request_validation_exception", "no_shard_available_action_exception", "search_context_missing_exception",
 }  # fmt: skip
 

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from threading import Lock
 from time import monotonic
 
-import numpy as np
-
 from reranker.cluster.messages import encode
 from reranker.cluster.threads import reset_after_fork
 from reranker.dsl.grammar import Json
 from reranker.engines.live import LiveEngine
 from reranker.engines.term_counts import DROPPED, MOST_FIELDS, TermCounts
 from reranker.errors import DeadlineExceeded
-from reranker.fusion.resource_selection import idf_correction, suitability
+from reranker.fusion.resource_selection import Counts, idf_correction, pooled, suitability
 from reranker.search.state import SearchState
 
 MOST_WORDS = 64
@@ -114,27 +112,29 @@ def _ignores_words(query: Json | None) -> bool:
 
 
 def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str]) -> None:
-    counts = np.array([[own.counts.get(word, DROPPED) for word in words] for own in members], np.float64)
-    is_telling = (counts.min(axis=0) != DROPPED) & (counts.max(axis=0) > 0)
-    if not is_telling.any():
+    columns = {word: [own.counts.get(word, DROPPED) for own in members] for word in words}
+    telling = {word: counts for word, counts in columns.items() if DROPPED not in counts and any(counts)}
+    if not telling:
         return
-    counts = counts[:, is_telling]
-    documents = np.maximum([own.documents for own in members], counts.max(axis=1))
     lengths = [own.length for own in members if own.length]
     usual = sum(lengths) / len(lengths) if lengths else _USUAL_LENGTH
-    suits = suitability(counts, documents, np.array([own.length or usual for own in members]))
+    indices = []
+    for own, counts in zip(members, zip(*telling.values(), strict=True), strict=True):
+        documents = max(own.documents, *counts)
+        indices.append(Counts(counts, documents, documents * (own.length or usual)))
     # Counts under a filter do not tell the idf of the whole index, so then the cluster must even that out.
     if any(own.has_hidden for own in members):
         search.search_type = _GLOBAL_IDF
     is_even = _GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
-    correction = np.ones(len(members)) if is_even else idf_correction(counts, documents)
-    factors = (suits * correction).astype(np.float32).tolist()  # the cluster's own precision
-    search.factors |= {own.engine.name: factor for own, factor in zip(members, factors, strict=True)}
-    for at, own in enumerate(members if search.request.explain else ()):
-        search.selection[own.engine.name] = {
-            "factor": factors[at],
-            "suitability": float(suits[at]),
-            "idf_correction": float(correction[at]),
-            "documents": own.documents,
-            "with_word": {word: own.counts.get(word) for word, tells in zip(words, is_telling, strict=True) if tells},
-        }
+    whole = pooled(indices)
+    for own, index, suits in zip(members, indices, suitability(indices, whole), strict=True):
+        correction = 1.0 if is_even else idf_correction(index, whole)
+        search.factors[own.engine.name] = suits * correction
+        if search.request.explain:
+            search.selection[own.engine.name] = {
+                "factor": suits * correction,
+                "suitability": suits,
+                "idf_correction": correction,
+                "documents": index.documents,
+                "with_word": dict(zip(telling, index.with_word, strict=True)),
+            }

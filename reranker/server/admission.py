@@ -9,6 +9,7 @@ from reranker.server.replies import Refusal
 
 _TARGET = 0.15  # of the timeout: a search that takes longer is a sign of overload
 _BASELINE_SECONDS = 60.0
+_MANY_ENGINES = 100
 
 
 class Capacity:
@@ -59,8 +60,10 @@ class Admission:
 
     def __init__(self, most: int, timeout: float) -> None:
         self.most, self._timeout = most, timeout
-        self._slots = Capacity(min(most, 32))
-        self._floor = min(most, 8)
+        self._slots = Capacity(min(most, 8))
+        self._floor = min(most, 4)
+        self._slow_in_a_row = 0
+        self._moved_at = 0.0  # when a search last ended, or the limit was eased
         self._usual = 0.0  # seconds that a search has taken lately
         self._fastest, self._fastest_at = inf, 0.0
 
@@ -70,8 +73,8 @@ class Admission:
 
     def expect(self, engines: int) -> None:
         """Until searches have been timed, the number of engines is the best guess at their cost."""
-        self._slots.limit = min(self._slots.limit, max(2000 // max(engines, 1), 4))
-        self._floor = min(self._floor, int(self._slots.limit))
+        if engines > _MANY_ENGINES:
+            self._slots.limit = self._floor
 
     def check(self) -> None:
         """Refuses at once a search that would have to wait too long."""
@@ -79,13 +82,19 @@ class Admission:
         if self.in_flight >= self.most:
             raise Refusal(429, f"{self.most} searches are under way, which is the limit: try again shortly")
         wait = (len(slots.waiting) + 1) * self._usual / slots.limit
-        if slots.used + 1 > slots.limit and wait > self._longest_wait():
+        if slots.waiting and wait > self._longest_wait():
             raise _overloaded()
 
     async def enter(self) -> int:
         """Returns how many searches run now."""
         self.check()
+        if self._slots.used + 1 > self._slots.limit:
+            asyncio.get_running_loop().call_later(self._patience, self._ease)
+        asked = monotonic()
         if not await self._slots.take(1, self._longest_wait()):
+            raise _overloaded()
+        if monotonic() - asked > self._longest_wait():  # searches have turned out slower meanwhile
+            self._slots.give_back(1)
             raise _overloaded()
         return self._slots.used
 
@@ -95,20 +104,33 @@ class Admission:
             self._learn(running, seconds)
         self._slots.give_back(1)
 
+    @property
+    def _patience(self) -> float:
+        return _TARGET * self._timeout
+
+    def _ease(self) -> None:
+        """If no search ends, a few slow ones may hold all the slots. One more search then shows whether others pass."""
+        if self._slots.waiting and monotonic() - self._moved_at >= self._patience:
+            self._moved_at = monotonic()
+            self._slots.limit = min(max(self._slots.limit, self._slots.used + 1), self.most)
+            self._slots.give_back(0)
+
     def _learn(self, running: int, seconds: float) -> None:
         now, slots = monotonic(), self._slots
+        self._moved_at = now
         self._usual += (seconds - self._usual) * (0.1 if self._usual else 1)
         if seconds <= self._fastest or now - self._fastest_at > _BASELINE_SECONDS:
             self._fastest, self._fastest_at = seconds, now
         # Searches that are slow even alone, as with a remote model, are no sign of overload.
-        target = min(max(_TARGET * self._timeout, 1.5 * self._fastest), 0.6 * self._timeout)
-        if min(seconds, self._usual) > target:
+        target = min(max(self._patience, 1.5 * self._fastest), 0.6 * self._timeout)
+        self._slow_in_a_row = self._slow_in_a_row + 1 if seconds > target else 0
+        if self._slow_in_a_row >= 3:  # overload slows every search, and one caller's slow query does not
             slots.limit = max(min(slots.limit, running * target / seconds), self._floor)  # Little's law
-        elif slots.waiting and max(seconds, self._usual) < target:
-            slots.limit = min(slots.limit + 0.5, self.most)
+        elif slots.waiting and seconds < 0.7 * target:
+            slots.limit = min(slots.limit + min(target / seconds, 4) / slots.limit, self.most)
 
     def _longest_wait(self) -> float:
-        return max(0.8 * self._timeout - 1.5 * self._usual, 0.1 * self._timeout)
+        return max(0.7 * self._timeout - 1.5 * self._usual, 0.1 * self._timeout)
 
 
 class ReplyBudget:

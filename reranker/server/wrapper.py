@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from starlette.requests import ClientDisconnect, Request
 
 from reranker.cluster.threads import Workers
 from reranker.dsl.grammar import Json, as_list
-from reranker.errors import Cancelled, InputError, RerankerError
+from reranker.errors import Cancelled, ClusterError, InputError, RerankerError
 from reranker.search.reranker import Reranker
+from reranker.server import searches
 from reranker.server.access import Access, is_loopback
 from reranker.server.admission import Admission, ReplyBudget, Reservation
 from reranker.server.calls import Call, Endpoint, Reply
@@ -26,6 +28,8 @@ from reranker.server.replies import Refusal, error_reply
 from reranker.server.streams import BodyReader, send_part
 from reranker.server.tokens import Signer
 
+_SEARCHES = (searches.search, searches.search_template, searches.count)  # whose times show the load
+LARGEST_REPLY = 32 << 20  # bytes, from the cluster
 _LANES = 4  # searches of one _msearch that run at once
 _REFUSAL_GAP, _LONGEST_PAUSE = 0.01, 0.3  # seconds. Clients that retry at once must not take all our time.
 log = logging.getLogger("reranker.requests")
@@ -88,7 +92,7 @@ class Wrapper:
         """`_msearch`. Replies are written as they come, so only a few are in memory at a time."""
         self._admission.check()
         async with self._bodies.read(exchange.request) as data:
-            searches = deque(parse_msearch(data))
+            items = deque(parse_msearch(data))
             await self.in_background(lambda: self._access.caller(exchange.authorization))
             running: deque[asyncio.Task[tuple[bytes, Reservation | None]]] = deque()
             watcher = Watcher(exchange)
@@ -96,9 +100,9 @@ class Wrapper:
                 await exchange.begin(200)
                 await send_part(exchange.send, b'{"responses":[', is_last=False)
                 separator = b""
-                while searches or running:
-                    while searches and len(running) < min(_LANES, self._admission.most):
-                        running.append(asyncio.create_task(self._item(exchange, endpoint, *searches.popleft())))
+                while items or running:
+                    while items and len(running) < min(_LANES, self._admission.most):
+                        running.append(asyncio.create_task(self._item(exchange, endpoint, *items.popleft())))
                     separator = await _send_item(exchange, separator, *await running[0])
                     running.popleft()
                 took = filter_reply({"took": _took(exchange)}, exchange.params.get("filter_path", ""))
@@ -172,6 +176,9 @@ class Wrapper:
             self._start()
             checking = monotonic()
             caller = self._access.caller(exchange.authorization)
+            caller = replace(
+                caller, clusters={name: own.limited(LARGEST_REPLY) for name, own in caller.clusters.items()}
+            )
             clock = started + monotonic() - checking  # the check of rights has a time limit of its own
             pipeline = self.reranker.pipeline
             call = Call(
@@ -181,7 +188,7 @@ class Wrapper:
             return reply.status, encoded(reply.body)
 
         try:
-            status, data = await self._in_turn(work, is_timed="scroll" not in params and "scroll_id" not in body)
+            status, data = await self._in_turn(work, is_timed=endpoint in _SEARCHES and "scroll" not in params)
         except BaseException:
             reservation.release()
             raise
@@ -198,6 +205,9 @@ class Wrapper:
         entered = monotonic()
         try:
             return await self._workers.run(work)
+        except RerankerError as error:
+            is_timed &= isinstance(error, ClusterError) and error.status == 504  # a quick refusal says nothing
+            raise
         finally:
             self.metrics.in_flight.dec()
             self._admission.leave(running, monotonic() - entered if is_timed else None)
