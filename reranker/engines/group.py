@@ -62,8 +62,8 @@ class EngineGroup:
         own = [(engine, boosts[engine.name]) for engine in self.engines if boosts.get(engine.name, 1) != 1]
         if query is None:
             return {}
-        if not own:
-            return {"query": query}
+        if not own:  # a search pipeline's filter gives other scores where there is no query
+            return {"query": query} if request.has_query or query != {"match_all": {}} else {}
         is_linear = isinstance(request.query, str) or not has_key(request.query, _OWN_SCORE_QUERIES)
         if is_linear and all(engine.is_index or engine.is_alias for engine, _ in own):
             return {"query": query, "indices_boost": [{engine.target: boost} for engine, boost in own]}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
 from reranker.dsl.filtering import filtered
-from reranker.dsl.grammar import Json
+from reranker.dsl.grammar import Json, has_key
 from reranker.engines.engine import EngineResult, Reading
 from reranker.engines.group import EngineGroup
 from reranker.engines.request import FETCH_OPTIONS, SearchRequest
@@ -32,6 +32,8 @@ class Reader:
         if reading.is_fused:
             options = {name: value for name, value in options.items() if name not in _FOR_ORDER}
         self._options = group.options(request, options)
+        # A join needs ids for its inner hits, and `percolate` adds a field to each hit.
+        self._makes_fields = has_key(request.dsl, {"inner_hits", "percolate"})
         self._pit = request.pits.get(group.first.name)
         self._can_fetch_later = request.is_repeatable and not (at_once or group.has_pipeline)
         self._detail = self._first_detail()
@@ -52,6 +54,10 @@ class Reader:
             try:
                 reply = yield self._list_request(size)
             except ClusterError as error:
+                if self._detail != "documents" and error.type == "illegal_argument_exception" and result is None:
+                    # A default search pipeline, which we may not be allowed to see, may need each hit's document.
+                    self._detail, self._can_fetch_later = "documents", False
+                    continue
                 if result is None or error.status != 400:
                     raise
                 result.is_at_limit = True  # the same query has just worked, so this is the result window
@@ -117,10 +123,10 @@ class Reader:
         options, added = self._options, ["_score"]
         if "sort" not in options:
             added.append("sort")
-        if _OWN_FIELDS.isdisjoint(options) and "collapse" not in options:
+        if not self._shows_fields() and "collapse" not in options:
             added.append("fields")
         if options.get("stored_fields") in ("_none_", ["_none_"]):
-            added.append("_id")
+            added += ["_id", "_routing", "_ignored"]
         return added
 
     @property
@@ -134,13 +140,18 @@ class Reader:
     def _key_detail(self) -> Detail:
         group = self.group
         needs_ids = group.first.finds_neighbours and group.has_copies is not False  # to fetch the right chunk
-        return "doc values" if group.key_values and not (self.reading.identity.content or needs_ids) else "keys"
+        needs_more = needs_ids or self.reading.identity.content or self._shows_fields()
+        return "doc values" if group.key_values and not needs_more else "keys"
+
+    def _shows_fields(self) -> bool:
+        """If so, the key's doc values would show among them."""
+        return self._makes_fields or not _OWN_FIELDS.isdisjoint(self._options)
 
     def _can_collapse(self) -> bool:
         group = self.group
         if not group.key_values or self.reading.with_copies or not self._can_fetch_later:
             return False
-        is_useful = len(group.engines) > 1 and not group.has_own_keys and _OWN_FIELDS.isdisjoint(self._options)
+        is_useful = len(group.engines) > 1 and not group.has_own_keys and not self._shows_fields()
         return group.first.settings.collapse or (is_useful and not self.reading.identity.keeps_some_apart)
 
     def _first_size(self) -> int:

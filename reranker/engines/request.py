@@ -46,6 +46,7 @@ class SearchRequest:
         body: any other part of OpenSearch's search body, such as `collapse`, `rescore` or `suggest`.
         url_params: any other of its URL parameters, such as `routing`.
         query_string: a `query_string` clause that plain live engines run in place of `query`.
+        has_query: False if the caller sent none, and `query` only stands in for it.
         pits: the point in time of each engine.
     """
 
@@ -76,6 +77,7 @@ class SearchRequest:
     body: Json = field(default_factory=dict)
     url_params: dict[str, str] = field(default_factory=dict)
     query_string: Json | None = None
+    has_query: bool = True
     pits: Mapping[str, Json] = field(default_factory=dict)
 
     filters: list[Json] = field(init=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from reranker.config import Config
 from reranker.dsl.grammar import as_list
-from reranker.dsl.safety import check_filtered
+from reranker.dsl.safety import check_filtered, check_lookups
 from reranker.engines import templates
 from reranker.engines.catalog import Catalog
 from reranker.engines.engine import Engine
@@ -88,10 +88,9 @@ def prepare(search: SearchState, template_params: set[str]) -> None:
     _check_params(request, template_params, engine_set.engines)
     for engine in engine_set.checkers:
         engine.check(request)
-    if engine_set.filtered:
-        pipeline = {name: own for name, own in request.url_params.items() if name == "search_pipeline"}
-        check_filtered(request.whole_body() | pipeline, engine_set.filtered.name)
-    elif request.explain and not request.filters:  # the cluster's own explanation has counts of all documents
+    if engine_set.filtered or request.filters:
+        _check_filters_hold(request, engine_set)
+    elif request.explain:  # the cluster's own explanation has counts of all documents
         request.options["explain"] = True
     if search.caller.is_unsure:
         search.notes["rights"] = DeadlineExceeded(
@@ -114,6 +113,18 @@ def weights_of(engine_set: EngineSet, given: Mapping[str, float] | None) -> dict
 
 def _readable(engines: list[Engine], readable: frozenset[str] | None) -> list[Engine]:
     return engines if readable is None else [engine for engine in engines if engine.name in readable]
+
+
+def _check_filters_hold(request: SearchRequest, engine_set: EngineSet) -> None:
+    """A request's own filter may be an application's, around its user's query. So it holds as an engine's does."""
+    filtered = [engine for engine in engine_set.engines if engine.is_filtered or request.filters]
+    if not filtered:
+        return
+    body = request.whole_body() if engine_set.filtered else request.whole_body() | {"query": request.dsl}
+    pipeline = {name: own for name, own in request.url_params.items() if name == "search_pipeline"}
+    check_filtered(body | pipeline, (engine_set.filtered or filtered[0]).name)
+    partly_hidden = {name for engine in filtered for name in (engine.target, *engine.indices)}
+    check_lookups(body, lambda index: index not in partly_hidden)
 
 
 def _check_window(request: SearchRequest, window: int | None) -> None:

@@ -13,7 +13,7 @@ from reranker.engines.request import FETCH_OPTIONS
 from reranker.engines.sources import LiveSource, unions
 from reranker.errors import ClusterError, DeadlineExceeded, InputError
 from reranker.search.fuse import FusedList
-from reranker.search.merge import MergedList, boosts, group_copies
+from reranker.search.merge import MergedList, boosts, can_merge, group_copies
 from reranker.search.retrieve import look_up
 from reranker.search.state import SearchState
 
@@ -171,7 +171,9 @@ def _summary(search: SearchState, group: LiveSource, parts: Json) -> Task[Any]:
         params["typed_keys"] = "true"
     if "suggest" in parts:  # which needs no matches
         return (yield Search(group.target, {name: body[name] for name in (*parts, "size")}, params))
-    query = yield from group.query(request, search.depth_of(group.first))
+    is_to_depth = group.first.finds_neighbours or not can_merge(search)  # a vector search must find the same again
+    size = search.depth_of(group.first) if is_to_depth else request.from_ + request.size
+    query = yield from group.query(request, size)
     has_min_score = request.min_score is not None
     body |= group.boosted(request, query, boosts(search) if has_min_score else {})
     if has_min_score and search.search_type:
