@@ -2,14 +2,15 @@ import argparse
 import os
 from contextlib import ExitStack
 
-from benchmarks import endurance, growth, models, quality, relevance, speed
+from benchmarks import endurance, growth, models, quality, relevance, speed, stress, versus
 from benchmarks.bench import Bench
 from reranker.cli.terminal import say
 
-TABLES = speed.TABLES | growth.TABLES | quality.TABLES | relevance.TABLES | endurance.TABLES | models.TABLES
+MODULES = versus, speed, relevance, quality, models, growth, stress, endurance
+TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="Prints a Markdown table. Run nothing beside it.")
-parser.add_argument("table", nargs="?", choices=TABLES, default="speed")
+parser.add_argument("table", nargs="?", choices=TABLES, default="cluster")
 parser.add_argument("parts", nargs="*", help="some of the table's functions; default: all")
 parser.add_argument("--cluster", help="a URL; default: a local node of its own")
 options = parser.parse_args()

@@ -105,12 +105,10 @@ def index(url: str, file: Path, prefix: str, engines: int) -> list[str]:
 
 
 def app() -> Starlette:
-    url, indices = os.environ["BASELINE_CLUSTER"], os.environ["BASELINE_INDICES"].split(",")
+    url, indices = os.environ["BASELINE_CLUSTER"], os.environ["BASELINE_INDICES"]
 
     def search(request: Request) -> Response:
-        scores, sources = live(url, indices, request.query_params["q"])
-        hits = [{"_score": scores[source["url"]], "_source": source} for source in sources]
-        return Response(msgspec.json.encode({"hits": {"hits": hits}}), media_type="application/json")
+        return Response(msgspec.json.encode(one_request(url, indices, request.query_params["text"])))
 
     return Starlette(routes=[Route("/_search", search)])
 

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
@@ -14,6 +15,8 @@ from opensearchpy import helpers
 from benchmarks import baselines, invented
 from benchmarks.measuring import RERANKER, process
 from reranker.local_node import LocalNode
+
+FIELDS = {"url": {"type": "keyword"}, "title": {"type": "text"}, "text": {"type": "text"}}
 
 
 class Bench:
@@ -35,16 +38,16 @@ class Bench:
 
     def delete(self, part: str) -> None:
         indices = baselines.client(self.url).indices
-        for name in indices.get(index=f"{self.prefix}-{part}*"):
-            indices.delete(index=name)
+        names = list(indices.get(index=f"{self.prefix}-{part}*"))
+        for start in range(0, len(names), 50):
+            indices.delete(index=names[start : start + 50])
 
     @cached_property
     def live(self) -> list[str]:
         """Eight indices of 15,000 documents."""
         names, client = [f"{self.prefix}-live-{engine}" for engine in range(8)], baselines.client(self.url)
-        fields = {"url": {"type": "keyword"}, "title": {"type": "text"}, "text": {"type": "text"}}
         for engine, name in enumerate(names):
-            body = {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"properties": fields}}
+            body = {"settings": {"auto_expand_replicas": "0-1"}, "mappings": {"properties": FIELDS}}
             client.indices.create(index=name, body=body)
             helpers.bulk(client, invented.documents(engine, 15_000), index=name)
         self.settle("live")
@@ -60,6 +63,20 @@ class Bench:
         self.settle("rec")
         return texts, names
 
+    def small_indices(self, count: int) -> str:
+        """The pattern of so many indices of 200 documents."""
+        client, prefix = baselines.client(self.url), f"{self.prefix}-small{count}"
+
+        def create(engine: int) -> None:
+            body = {"settings": {"number_of_replicas": 0}, "mappings": {"properties": FIELDS}}
+            client.indices.create(index=f"{prefix}-{engine}", body=body)
+            helpers.bulk(client, invented.documents(engine, 200, of=100 * count), index=f"{prefix}-{engine}")
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(create, range(count)))
+        self.settle(f"small{count}")
+        return f"{prefix}-*"
+
     def settle(self, part: str) -> None:
         """So that no merge runs beside a measurement."""
         indices = baselines.client(self.url).indices
@@ -69,7 +86,7 @@ class Bench:
 
 @contextmanager
 def node(name: str, settings: dict[str, str] | None = None) -> Iterator[LocalNode]:
-    own = LocalNode(name, settings=settings)
+    own = LocalNode(name, settings=settings, plugins=["knn"])
     try:
         yield own
     finally:

@@ -30,9 +30,9 @@ def queries(count: int) -> list[str]:
     return list(found)
 
 
-def documents(engine: int, count: int) -> Iterator[dict[str, str]]:
-    """Of 1.5 kB each. Every engine has a quarter of one collection."""
-    for number in np.random.default_rng(engine).permutation(4 * count)[:count].tolist():
+def documents(engine: int, count: int, of: int | None = None) -> Iterator[dict[str, str]]:
+    """Of 1.5 kB each. Every engine has a part of one collection: by default a quarter."""
+    for number in np.random.default_rng(engine).permutation(of or 4 * count)[:count].tolist():
         draw = np.random.default_rng([7, number])
         yield {"url": url(number), "title": text(draw, 8), "text": text(draw, int(draw.integers(150, 250)))}
 

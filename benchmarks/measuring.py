@@ -69,10 +69,10 @@ def free_port() -> int:
 
 
 @contextmanager
-def server(*command: Any, **options: Any) -> Iterator[tuple[int, int]]:
+def server(*command: Any, port_flag: str = "--port=", **options: Any) -> Iterator[tuple[int, int]]:
     """Gives the port and the process id."""
     port = free_port()
-    with subprocess.Popen([*map(str, command), "--port", str(port)], stderr=subprocess.DEVNULL, **options) as child:
+    with subprocess.Popen([*map(str, command), f"{port_flag}{port}"], stderr=subprocess.DEVNULL, **options) as child:
         try:
             while child.poll() is None:
                 with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -85,12 +85,12 @@ def server(*command: Any, **options: Any) -> Iterator[tuple[int, int]]:
 
 def get(connection: HTTPConnection, query: str, method: str = "", **params: Any) -> tuple[int, bytes]:
     body = method and json.dumps({"ext": {"fusion": {"method": method}}}).encode()
-    connection.request("GET", f"/_search?{urlencode({'q': query, **params})}", body or None)
+    connection.request("GET", f"/_search?{urlencode({'text': query, **params})}", body or None)
     response = connection.getresponse()
     return response.status, response.read()
 
 
-def under_load(port: int, queries: Sequence[str], clients: int = 16) -> tuple[float, list[float]]:
+def under_load(port: int, queries: Sequence[str], clients: int = 16, method: str = "") -> tuple[float, list[float]]:
     """The seconds for all queries, and for each."""
     waiting = iter(queries)
 
@@ -98,7 +98,7 @@ def under_load(port: int, queries: Sequence[str], clients: int = 16) -> tuple[fl
         latencies = []
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
             for query in waiting:
-                seconds, (status, body) = timed(get, connection, query)
+                seconds, (status, body) = timed(get, connection, query, method)
                 assert status == 200 and b"engine_failure" not in body, body[:500]
                 latencies.append(seconds)
         return latencies

@@ -1,13 +1,10 @@
 """Each path against its baseline, in one run, with a check that both give the same answer."""
 
 import json
-import os
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,7 @@ import polars as pl
 
 from benchmarks import baselines, invented
 from benchmarks.bench import Bench
-from benchmarks.measuring import RERANKER, get, in_turn, process, server, shown, timed, under_load
+from benchmarks.measuring import RERANKER, in_turn, process, shown, timed
 from reranker import Reranker, fuse
 from reranker.identity.rules import DEFAULT_IDENTITY
 
@@ -71,9 +68,9 @@ def recorded(bench: Bench) -> Rows:
 
 
 def live(bench: Bench) -> Rows:
-    with Reranker(bench.url, bench.live) as reranker:
+    with Reranker(bench.url, bench.live, method="rrf") as reranker:
         baseline = partial(baselines.live, bench.url, bench.live)
-        yield from searches("8 live engines", reranker, baseline, bench.queries(3000))
+        yield from searches("`rrf`, 8 live engines", reranker, baseline, bench.queries(3000))
 
 
 def files(bench: Bench) -> Rows:
@@ -114,32 +111,6 @@ def lists(bench: Bench) -> Rows:
     yield row("`fuse()`, 8 lists of 100; a dict", seconds["dict"], seconds["ours"])
 
 
-def wrapper(bench: Bench) -> Rows:
-    indices = ",".join(bench.live)
-    environment = os.environ | {"BASELINE_CLUSTER": bench.url, "BASELINE_INDICES": indices}
-    uvicorn = sys.executable, "-m", "uvicorn", "--factory", "benchmarks.baselines:app", "--no-access-log"
-    with (
-        server(*uvicorn, env=environment) as (theirs, _),
-        server(*RERANKER, "serve", "--indices", indices, "--cluster", bench.url) as (ours, _),
-    ):
-        for port in (theirs, ours):
-            under_load(port, bench.queries(200), 2)
-            under_load(port, bench.queries(1000))
-            with closing(HTTPConnection("127.0.0.1", port)) as connection:
-                for text in bench.queries(20):
-                    hits = json.loads(get(connection, text)[1])["hits"]["hits"]
-                    expected = baselines.live(bench.url, bench.live, text)[0]
-                    check([(hit["_source"]["url"], hit["_score"]) for hit in hits], expected)
-        rounds = [[under_load(port, bench.queries(500)) for port in (theirs, ours)] for _ in range(4)]
-    rates, tails = [], []
-    for own in zip(*rounds, strict=True):
-        latencies = [latency for _, each in own for latency in each]
-        rates.append(len(latencies) / sum(seconds for seconds, _ in own))
-        tails.append(shown(float(np.percentile(latencies, 99))))
-    figures = (f"{rate:.0f} a second" for rate in rates)
-    yield "the wrapper, 16 clients", *figures, f"{rates[1] / rates[0]:.2f}x", f"p99 {tails[0]} against {tails[1]}"
-
-
 def index(bench: Bench) -> Rows:
     texts, prefix = bench.queries(10_000), f"{bench.prefix}-million"
     file = invented.write_csv(bench.folder / "million.csv", invented.results(10, texts))
@@ -169,7 +140,8 @@ def run(bench: Bench) -> Rows:
         ("157 recorded engines", baselines.recorded, bench.recorded[1], "rec-pages", bench.recorded[0]),
     ):
         topics = invented.write_topics(bench.folder / "topics.tsv", texts)
-        options = "--indices", f"{bench.prefix}-{pattern}-*", "--depth", 100, "--cluster", bench.url, "-o", ours
+        options = "--indices", f"{bench.prefix}-{pattern}-*", "--depth", 100, "--method", "rrf"
+        options += "--cluster", bench.url, "-o", ours
         slow, fast = timed(loop, baseline, indices, texts)[0], process(*RERANKER, "run", topics, *options, times=3)
         check_runs(ours, theirs)
         yield row(f"`run`, 1,000 topics, {work}", slow, fast.seconds)
@@ -190,5 +162,5 @@ def start(bench: Bench) -> Rows:
     yield "`import reranker`", "", shown(process(sys.executable, "-c", "import reranker", times=9).seconds), "", ""
 
 
-PARTS = (start, lists, files, evaluation, live, wrapper, recorded, run, index)
+PARTS = (start, lists, files, evaluation, live, recorded, run, index)
 TABLES = {"speed": (("work", "baseline", "reranker", "ratio", "notes"), PARTS)}

@@ -4,7 +4,7 @@ import pytest
 from support import urls
 
 from reranker import InputError, fuse
-from reranker.cli.node import EXAMPLE
+from reranker.cli.demo import EXAMPLE
 
 HEADER = "engine,query_id,query,url,title,snippet,Votes\n"
 RESULTS = HEADER + (

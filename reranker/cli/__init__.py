@@ -8,19 +8,19 @@ import sys
 
 import typer
 
-from reranker.cli import bench, engines, node, searching
+from reranker.cli import bench, demo, engines, node, searching
 from reranker.cli.terminal import FLAGS, log_to_terminal, say, with_flags
 from reranker.errors import RerankerError
 
 app = typer.Typer(
-    help="Rank fusion for OpenSearch: merge results across indices by URL, then serve, evaluate and tune.",
+    help="Better search across OpenSearch and Elasticsearch indices: merge, rerank, serve, evaluate and tune.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 COMMANDS = (
-    node.demo, engines.index, engines.collect, engines.load, engines.engines, searching.search, searching.run,
+    demo.demo, engines.index, engines.collect, engines.load, engines.engines, searching.search, searching.run,
     searching.fuse, searching.serve, searching.methods, bench.eval_, bench.pool, bench.tune, bench.overlap,
 )  # fmt: skip
 for command in COMMANDS:
