@@ -1,96 +1,129 @@
-// Everything from a result goes in as textContent, and only http(s) addresses become links.
-const PAGE = 10;
-const box = document.querySelector("#q");
-const columns = [...document.querySelectorAll("section")];
-const menus = columns.map((column) => column.querySelector("select"));
-const [previous, next] = document.querySelectorAll("nav button");
-let from = 0;
+// The search page. Every action writes the address, and `show` then draws the page from the address alone.
+
+import { addressQuery, readAddress, writeAddress } from "./ui.address.js";
+import { loadOffer, suggestions } from "./ui.api.js";
+import { Column, PAGE_SIZE } from "./ui.column.js";
+import { counted, note } from "./ui.dom.js";
+import { downloadQrels, downloadTopics } from "./ui.files.js";
+import { GRADES, grades } from "./ui.grades.js";
+import { handleKey } from "./ui.keys.js";
+import { MethodControls, sideName } from "./ui.method.js";
+
+const find = (selector) => document.querySelector(selector);
+const box = find("#q");
+const columns = ["#a", "#b"].map((id) => new Column(find(id), { retry: show, follow }));
+[columns[0].other, columns[1].other] = [columns[1], columns[0]];
+let offer = null;
+let controls = [];
+let state = null;
 let latest = 0;
 
-function element(tag, className, text) {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
-
-async function ask(path, body) {
-  const options = body && { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
+/** Whether the methods are known. If they cannot be read, the next action tries again. */
+async function start() {
+  find("#problem").replaceChildren();
   try {
-    return await (await fetch(new URL(path, location.origin + location.pathname), options)).json();
-  } catch {
-    return { error: { reason: "The server cannot be reached." } };
+    const loaded = await loadOffer();
+    if (offer) return true;
+    offer = loaded;
+  } catch (error) {
+    if (!offer) find("#problem").replaceChildren(note(error.message, show));
+    return false;
   }
+  find("#problem").replaceChildren();
+  controls = columns.map(({ root }, at) => {
+    return new MethodControls(root, offer, (side) => go({ sides: state.sides.with(at, side), page: 1 }));
+  });
+  suggest();
+  return true;
 }
 
-function item(hit) {
-  const { url, ranks, links } = hit._fusion;
-  const source = hit._source;
-  const isWeb = /^https?:\/\//i.test(url);
-  const title = element(isWeb ? "a" : "span", "title", String(source.title || source.name || url || hit._id));
-  if (isWeb) title.href = url;
-  const text = String(source.snippet || source.description || source.text || source.body || source.content || "");
-  const link = element("p", "link", url + (links.length ? ` and ${links.length} more` : ""));
-  link.title = links.join("\n");
-  const row = element("li", "", "");
-  row.dataset.url = url;
-  row.append(title, link, element("p", "", text.length > 240 ? text.slice(0, 240) + "…" : text));
-  for (const [engine, rank] of Object.entries(ranks).sort((a, b) => a[1] - b[1])) {
-    row.append(element("span", "rank", `${engine} #${rank}`));
-  }
-  row.append(element("span", "score", hit._score.toPrecision(4)));
-  return row;
-}
-
-function show(column, reply) {
-  const fusion = reply?.ext?.fusion;
-  const failures = Object.entries(fusion?.failures ?? {}).map(([engine, why]) => `${engine} failed: ${why}`);
-  const notes = [reply?.error?.reason, fusion?.note, ...failures].filter(Boolean);
-  const total = reply?.hits?.total;
-  column.querySelector(".notes").replaceChildren(...notes.map((note) => element("p", "", note)));
-  column.querySelector(".count").textContent = total ? `${total.value}${total.relation === "gte" ? "+" : ""} results` : "";
-  column.querySelector("ol").start = from + 1;
-  column.querySelector("ol").replaceChildren(...(reply?.hits?.hits ?? []).map(item));
-}
-
-async function search(start = 0) {
-  if (!box.value.trim()) return;
+/** Resolves to whether the lists that it asked for are the ones on the page. */
+async function show() {
   const turn = ++latest;
-  history.replaceState(null, "", `${location.pathname}?${new URLSearchParams({ q: box.value, a: menus[0].value, b: menus[1].value })}`);
-  const path = `_search?${new URLSearchParams({ q: box.value })}`;
-  const replies = await Promise.all(
-    menus.map(({ value }) => value && ask(path, { from: start, size: PAGE, ext: { fusion: { method: value } } })),
-  );
-  if (turn !== latest) return;
-  from = start;
-  columns.forEach((column, at) => show(column, replies[at] || null));
-  previous.hidden = from === 0;
-  next.hidden = !(from + PAGE < replies[0].hits?.total.value);
+  if (!(offer || (await start())) || turn !== latest) return false;
+  state = readAddress(offer);
+  document.title = state.query ? `${state.query} · reranker` : "reranker";
+  state.sides.forEach((side, at) => {
+    controls[at].show(side);
+    columns[at].reset(state, side, sideName(offer, side));
+  });
+  showPaging();
+  const loads = columns.map((column) => column.load().then(showPaging));
+  for (const column of columns) column.showScore();
+  await Promise.all(loads);
+  if (turn !== latest) return false;
+  for (const column of columns) column.showMoves();
+  return true;
+}
+
+function go(change) {
+  writeAddress({ ...state, ...change });
+  return show();
+}
+
+/** Puts the focus on a hit, after turning to its page. */
+async function follow(column, rank) {
+  const page = Math.ceil(rank / PAGE_SIZE);
+  if (page === state.page || (await go({ page }))) column.rows[(rank - 1) % PAGE_SIZE]?.element.focus();
+}
+
+async function submit(event) {
+  event.preventDefault();
+  const typed = box.value;
+  if (!typed.trim()) return;
+  const isShown = await go({ query: typed.trim(), page: 1 });
+  // The keys for hits do not work in the box, so leave it, unless the next query is being typed.
+  const isIdle = box.value === typed && find("form").contains(document.activeElement);
+  if (isShown && isIdle) columns[0].rows[0]?.element.focus({ preventScroll: true });
+}
+
+function showPaging() {
+  find("#previous").hidden = state.page === 1;
+  find("#next").hidden = !columns.some((column) => column.hasMore);
+  find("#page").textContent = state.page > 1 ? `Page ${state.page}` : "";
+}
+
+async function turnPage(by) {
+  scrollTo(0, 0);
+  if (await go({ page: state.page + by })) columns[0].rows[0]?.element.focus({ preventScroll: true });
+}
+
+function showGrades() {
+  const count = grades.topics.flatMap(({ pages }) => pages).length;
+  const tally = `${counted(count, "grade")} on ${counted(grades.topics.length, "query", "queries")}`;
+  const place = grades.isSaved ? "kept in this browser" : "which this browser cannot keep: download them before you leave";
+  const invitation = `Grade results from 0 (${GRADES[0]}) to ${GRADES.length - 1} (${GRADES.at(-1)}) to score both methods.`;
+  find("#graded").textContent = count ? `${tally}, ${place}.` : invitation;
+  find("#files").hidden = !count;
+  for (const column of state ? columns : []) {
+    column.showGrades();
+    column.showScore();
+  }
 }
 
 async function suggest() {
+  if (!offer?.recorded.length) return;
   const typed = box.value;
-  const { queries = [] } = await ask(`_fusion/suggest?${new URLSearchParams({ q: typed })}`);
-  if (typed === box.value) document.querySelector("datalist").replaceChildren(...queries.map((query) => new Option("", query)));
+  const queries = await suggestions(typed).catch(() => []); // the search itself reports what is wrong
+  if (typed === box.value) find("datalist").replaceChildren(...queries.map((query) => new Option("", query)));
 }
 
-async function start() {
-  const reply = await ask("_fusion/methods");
-  if (reply.error) return show(columns[0], reply);
-  const methods = [...new Set([reply.default, ...reply.methods])];
-  const given = new URLSearchParams(location.search);
-  for (const menu of menus) menu.append(...methods.map((method) => new Option(method)));
-  menus[0].value = methods.includes(given.get("a")) ? given.get("a") : reply.default;
-  menus[1].value = given.get("b") ?? (reply.default === "isr" ? "rrf" : "isr");
-  box.value ||= given.get("q") ?? "";
-  suggest();
-  search();
-}
-
-document.querySelector("form").addEventListener("submit", (event) => (event.preventDefault(), search()));
-document.querySelector("main").addEventListener("mouseover", (event) => {
-  const url = event.target.closest("li")?.dataset.url;
-  for (const row of document.querySelectorAll("li")) row.classList.toggle("twin", Boolean(url) && row.dataset.url === url);
+find("form").addEventListener("submit", submit);
+find("#previous").addEventListener("click", () => turnPage(-1));
+find("#next").addEventListener("click", () => turnPage(1));
+find("#topics").addEventListener("click", () => downloadTopics(grades.topics));
+find("#qrels").addEventListener("click", () => downloadQrels(grades.topics));
+find("#clear").addEventListener("click", () => {
+  if (confirm("Remove all grades from this browser? This cannot be undone.")) grades.clear();
 });
-for (const menu of menus) menu.addEventListener("change", () => search());
-previous.addEventListener("click", () => search(from - PAGE));
-next.addEventListener("click", () => search(from + PAGE));
 box.addEventListener("input", suggest);
-start();
+grades.addEventListener("change", showGrades);
+document.addEventListener("keydown", handleKey);
+addEventListener("popstate", () => {
+  box.value = addressQuery();
+  show();
+});
+
+box.value = addressQuery() || box.value;
+showGrades();
+show();
