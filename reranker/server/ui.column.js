@@ -100,7 +100,8 @@ export class Column {
     this.#scoring = new AbortController();
     const { signal } = this.#scoring;
     const line = this.#part(".ndcg");
-    if (!grades.topics.length || !this.side.method) return line.replaceChildren();
+    if (!this.side.method) return line.replaceChildren();
+    if (!grades.topics.length) return line.replaceChildren(element("span", "score", "Grade some hits to see its nDCG@10."));
     line.replaceChildren("nDCG@10 …");
     try {
       const score = await scoreSide(this.side, signal);
@@ -171,9 +172,9 @@ export class Column {
 }
 
 function scoreNodes({ mean, byTopic, ungraded, hasFailures }, topic) {
-  const facts = [` on ${counted(byTopic.size, "query", "queries")}`];
-  if (byTopic.has(topic)) facts.push(`${byTopic.get(topic).toFixed(4)} on this one`);
-  if (ungraded) facts.push(`${counted(ungraded, "hit")} not graded`);
+  const facts = byTopic.has(topic) ? [`${byTopic.get(topic).toFixed(4)} on this query`] : [];
+  facts.push(ungraded ? `${counted(ungraded, "hit")} not graded` : "all hits graded");
   if (hasFailures) facts.push("an engine failed");
-  return ["nDCG@10 ", element("strong", "mean", mean.toFixed(4)), element("span", "score", facts.join(" · "))];
+  const queries = ` on ${counted(byTopic.size, "query", "queries")}`;
+  return ["nDCG@10 ", element("strong", "mean", mean.toFixed(4)), queries, element("span", "score", facts.join(" · "))];
 }

@@ -92,9 +92,9 @@ function showGrades() {
   const count = grades.topics.flatMap(({ pages }) => pages).length;
   const tally = `${counted(count, "grade")} on ${counted(grades.topics.length, "query", "queries")}`;
   const place = grades.isSaved ? "kept in this browser" : "which this browser cannot keep: download them before you leave";
-  const invitation = `Grade results from 0 (${GRADES[0]}) to ${GRADES.length - 1} (${GRADES.at(-1)}) to score both methods.`;
+  const invitation = `Grade hits from 0 (${GRADES[0]}) to ${GRADES.length - 1} (${GRADES.at(-1)}).`;
   find("#graded").textContent = count ? `${tally}, ${place}.` : invitation;
-  find("#files").hidden = !count;
+  for (const button of find("#files").children) button.disabled = !count;
   for (const column of state ? columns : []) {
     column.showGrades();
     column.showScore();
