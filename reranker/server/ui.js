@@ -11,7 +11,12 @@ import { MethodControls, sideName } from "./ui.method.js";
 
 const find = (selector) => document.querySelector(selector);
 const box = find("#q");
-const columns = ["#a", "#b"].map((id) => new Column(find(id), { retry: show, follow }));
+const columns = [find("#a"), find("#b")].map((section) => {
+  section.append(find("template").content.cloneNode(true));
+  section.querySelector(".choice span").textContent = section.getAttribute("aria-label");
+  return new Column(section, { retry: show, follow });
+});
+find("#b select").append(new Option("nothing", ""));
 [columns[0].other, columns[1].other] = [columns[1], columns[0]];
 let offer = null;
 let controls = [];
