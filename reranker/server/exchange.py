@@ -20,6 +20,7 @@ _HEADERS = [
     (b"referrer-policy", b"no-referrer"),
 ]
 _BY_STATUS = {401: [(b"www-authenticate", b'Basic realm="reranker"')], 429: [(b"retry-after", b"1")]}
+_NO_PROMPT = [(b"www-authenticate", b'Bearer realm="reranker"')]  # for Basic, a browser would hide the page
 
 
 class Exchange:
@@ -35,7 +36,9 @@ class Exchange:
 
     async def begin(self, status: int, kind: str = "application/json", length: int | None = None) -> None:
         self.status = status
-        headers = [(b"content-type", kind.encode()), *_HEADERS, *_BY_STATUS.get(status, ())]
+        is_hint = status == 401 and kind.startswith("text/html")
+        by_status = _NO_PROMPT if is_hint else _BY_STATUS.get(status, [])
+        headers = [(b"content-type", kind.encode()), *_HEADERS, *by_status]
         if length is not None:
             headers.append((b"content-length", b"%d" % length))
         await self.send({"type": "http.response.start", "status": status, "headers": headers})

@@ -16,7 +16,7 @@ from reranker.cluster.threads import Workers
 from reranker.dsl.grammar import Json, as_list
 from reranker.errors import Cancelled, ClusterError, InputError, RerankerError
 from reranker.search.reranker import Reranker
-from reranker.server import searches
+from reranker.server import searches, sign_in
 from reranker.server.access import Access, is_loopback
 from reranker.server.admission import Admission, ReplyBudget, Reservation
 from reranker.server.calls import Call, Endpoint, Reply
@@ -129,6 +129,9 @@ class Wrapper:
 
     async def _refuse(self, exchange: Exchange, error: RerankerError) -> None:
         reply = error_reply(error)
+        if reply["status"] == 401 and sign_in.needs_hint(exchange.request):
+            await exchange.reply(sign_in.HINT, 401, "text/html; charset=utf-8")
+            return
         if reply["status"] == 429:
             now = monotonic()
             self._next_refusal = min(max(self._next_refusal, now) + _REFUSAL_GAP, now + _LONGEST_PAUSE)
