@@ -1,5 +1,4 @@
-# The full image has a compiler, which the evaluation libraries need on Arm.
-FROM python:3.13 AS build
+FROM python:3.13-slim AS build
 COPY pyproject.toml README.md /src/
 COPY reranker /src/reranker
 RUN python -m venv /opt/reranker && /opt/reranker/bin/pip install --no-cache-dir '/src[aws]'

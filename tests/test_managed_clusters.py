@@ -87,6 +87,20 @@ def test_three_zones_and_no_index_names_in_bodies(strict_node, fill):
         assert {own["settings"]["index"]["auto_expand_replicas"] for own in settings} == {"0-2"}
 
 
+def test_searching_needs_no_index_names_in_bodies(strict_node, fill):
+    with Space(strict_node) as space:
+        fill(space, strict_node)
+        assert space.reranker(f"{space('one')},{space('two')}").search("tea").total == 2
+        for name in ("left", "right"):
+            space.client.indices.create(index=space(name), body={"settings": {"auto_expand_replicas": "0-2"}})
+            space.client.index(index=space(name), body={"url": name, "text": "tea", "n": 1}, refresh=True)
+        live = space.reranker(f"{space('left')},{space('right')}")
+        for method, judged in (("auto", 2), ("rrf", 0)):
+            found = live.search("tea", method=method, explain=True, aggs={"n": {"sum": {"field": "n"}}})
+            assert (found.total, found.failures, found.aggregations["n"]["value"]) == (2, {}, 2)
+            assert len(found.selection) == judged
+
+
 def test_replicas_that_do_not_fit_the_zones_are_refused(strict_node, cli, write):
     with Space(strict_node) as space:
         outcome = cli("index", write("r.csv", RESULTS), *space.into, "--replicas", 1, fails="awareness")

@@ -70,10 +70,8 @@ def _index_pages(url: str) -> list[str]:
     indices = layout.indices(dict.fromkeys(page["engine"] for page in pages))
     fields = {"url": {"type": "keyword"}, "title": {"type": "text"}, "text": {"type": "text"}}
     new = indices.keys() - existing(cluster, indices, "live").keys()
-    mappings = {
-        indices[site]: {"_meta": stamp("live", site, "url", list(fields)), "properties": fields} for site in new
-    }
-    create(cluster, {index: {"mappings": mapping} for index, mapping in mappings.items()}, layout)
+    stamps = {indices[site]: stamp("live", site, "url", list(fields)) for site in new}
+    create(cluster, {own: {"mappings": {"_meta": stamps[own], "properties": fields}} for own in stamps}, layout)
     write(cluster, ((indices[page.pop("engine")], page["url"], page) for page in pages), lambda _: None)
     refresh(cluster, list(indices.values()))
     return list(indices.values())
