@@ -1,5 +1,6 @@
 """Commands that measure."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,11 +21,27 @@ Test = Annotated[
 ]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a plot as .png, .svg or .pdf.")]
 Judgments = Annotated[Path | None, Option("--qrels", metavar="FILE", help="Relevance judgments.")]
+Files = Annotated[
+    list[Path] | None, Argument(metavar="[FILE...]", help="Result files or TREC runs; or use --topics and --indices.")
+]
+Topics = Annotated[
+    Path | None, Option(metavar="FILE", help="The queries to ask the engines. With files, the text of their query ids.")
+]
+Methods = Annotated[
+    list[str] | None, Option("--method", help="A method besides the served one, as in 'rrf(k=20)'; repeatable.")
+]
 
 
 def eval_(
     qrels: o.QrelsFile,
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Later runs are compared with the first.")],
+    runs: Annotated[
+        list[Path] | None,
+        Argument(metavar="[RUN...]", help="Later runs are compared with the first. Or use --topics and --indices."),
+    ] = None,
+    topics: Topics = None,
+    indices: o.Indices = None,
+    methods: Methods = None,
+    rerank: o.Rerank = None,
     measures: Measures = None,
     per_query: Annotated[bool, Option("--per-query", "-q", help="Give each query's score.")] = False,
     duplicates: o.Duplicates = None,
@@ -39,35 +56,62 @@ def eval_(
     skip_bad_rows: o.SkipBadRows = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Save recall-precision curves.")] = None,
     plot_differences: Annotated[Path | None, Option(metavar="FILE", help="Save the difference on each query.")] = None,
+    field: o.Field = "title",
+    weights: o.Weights = None,
+    key: o.Key = None,
+    depth: o.Depth = None,
+    timeout: o.Timeout = None,
+    cluster: o.ClusterUrl = None,
+    config: o.ConfigFile = None,
 ) -> None:
-    """Score runs against relevance judgments, and compare them."""
+    """Score runs against relevance judgments; or score your engines, and compare with the cluster's own search."""
     from reranker.evaluation import plots
     from reranker.evaluation.judgments import Qrels
     from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluator
     from reranker.runset import RunSet
 
+    for_engines = {"methods": methods, "rerank": rerank, "weights": weights, "key": key, "depth": depth}
+    _check_source(runs, indices or config, indices=indices, config=config, timeout=timeout, **for_engines)
+    style = "json" if as_json else style
     evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
-    lists = RunSet(runs, o.reading(columns, skip_bad_rows)).runs()
-    scored = {name: evaluator.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
-    reports.warn_of_missing_queries(scored)
+    lists: Mapping[str, Mapping[str, Sequence[str]]]
+    if runs:
+        lists = RunSet(runs, o.reading(columns, skip_bad_rows, topics=topics, field=field)).runs()
+        scored = {name: evaluator.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
+        reports.warn_of_missing_queries(scored)
+        queries, seconds = list(evaluator.qrels.grades), None
+    else:
+        from reranker.cli.live_bench import Setup, search_all
+
+        settings = o.configure(config, weights, key=key, depth=depth, timeout=timeout)
+        setup = Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
+        lists, queries, seconds = search_all(setup, evaluator, is_timed=style != "json" and not per_query)
+        scored = {name: evaluator.of_queries(run, queries) for name, run in lists.items()}
     if plot:
         curves = Evaluator(evaluator.qrels, list(plots.RECALL_LEVELS))
-        plots.recall_precision(plot, {name: curves.evaluate(run, name) for name, run in lists.items()})
+        plots.recall_precision(plot, {name: curves.of_queries(run, queries) for name, run in lists.items()})
     if plot_differences:
         plots.differences(plot_differences, scored, evaluator.names[0])
-    reports.print_scores(scored, "json" if as_json else style, per_query=per_query, test=test, seed=seed)
+    reports.print_scores(scored, style, per_query=per_query, seconds=seconds, test=test, seed=seed)
 
 
 def pool(
-    files: o.Files,
-    depth: Annotated[int, Option(min=1, help="How many results of each run go in.")],
+    files: Files = None,
+    topics: Topics = None,
+    indices: o.Indices = None,
+    methods: Methods = None,
+    rerank: o.Rerank = None,
+    depth: Annotated[int, Option(min=1, help="How many results of each run, engine and method go in.")] = 10,
     qrels: Annotated[
         Path | None, Option(metavar="FILE", help="Leave out the pages that these qrels have judged.")
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A CSV file. Default: standard output.")] = None,
-    topics: o.Topics = None,
     columns: o.Columns = None,
     skip_bad_rows: o.SkipBadRows = False,
+    field: o.Field = "title",
+    key: o.Key = None,
+    timeout: o.Timeout = None,
+    cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
     """Write a judging pool as CSV. With its grades filled in, it serves as qrels."""
@@ -77,10 +121,19 @@ def pool(
     from reranker.formats.text import replacing
     from reranker.runset import RunSet
 
-    o.spare(output, qrels, topics, config, *files)
+    _check_source(files, indices or config, indices=indices, methods=methods, rerank=rerank, timeout=timeout)
+    o.spare(output, qrels, topics, config, *files or ())
     if output and output.is_file() and pooling.may_have_grades(output):
         raise InputError(f"{output} may have grades in it, which would be lost: write the pool to another file")
-    tables = RunSet(files, o.reading(columns, skip_bad_rows, topics=topics)).tables(o.configure(config, depth=depth))
+    settings = o.configure(config, key=key, timeout=timeout)
+    if files:
+        runs = RunSet(files, o.reading(columns, skip_bad_rows, topics=topics, field=field))
+        tables = runs.tables(settings.overridden(depth=depth))
+    else:
+        from reranker.cli import live_bench
+
+        setup = live_bench.Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
+        tables = live_bench.tables(setup, depth)
     rows = list(pooling.pool(tables, Qrels(qrels) if qrels else None))
     with replacing(output) as file, spreadsheet(file) as write:
         for row in (pooling.COLUMNS, *rows):
@@ -90,7 +143,9 @@ def pool(
 
 def tune(
     qrels: o.QrelsFile,
-    files: o.Files,
+    files: Files = None,
+    topics: Topics = None,
+    indices: o.Indices = None,
     measure: Annotated[str, Option("--measure", "-m", help="The measure to raise.")] = "nDCG@20",
     output: Annotated[Path | None, Option("--output", "-o", help="Where to write the config.")] = None,
     max_engines: Annotated[int | None, Option(min=1, help="Keep only this many engines.")] = None,
@@ -98,27 +153,40 @@ def tune(
     duplicates: o.Duplicates = None,
     duplicate_order: o.DuplicateOrder = "run",
     columns: o.Columns = None,
-    topics: o.Topics = None,
     skip_bad_rows: o.SkipBadRows = False,
     as_json: o.AsJson = False,
+    field: o.Field = "title",
+    key: o.Key = None,
+    timeout: o.Timeout = None,
+    cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
     """Choose a method and weights, or one engine alone, from judgments, and write that as a config."""
     from reranker.evaluation import tuning
+    from reranker.evaluation.judgments import Qrels
+    from reranker.evaluation.measures import Evaluator
 
-    o.spare(output, qrels, duplicates, topics, *files)
-    with progress("trying settings") as advance:
-        outcome = tuning.tune(
-            qrels,
-            files,
-            measure,
-            max_engines=max_engines,
-            duplicates=duplicates,
-            duplicate_order=duplicate_order,
-            config=o.configure(config, depth=depth),
-            reading=o.reading(columns, skip_bad_rows, topics=topics),
-            progress=advance,
-        )
+    _check_source(files, indices or config, indices=indices)
+    o.spare(output, qrels, duplicates, topics, *files or ())
+    settings = o.configure(config, depth=depth, key=key, timeout=timeout)
+    if files:
+        with progress("trying settings") as advance:
+            outcome = tuning.tune(
+                qrels,
+                files,
+                measure,
+                max_engines=max_engines,
+                duplicates=duplicates,
+                duplicate_order=duplicate_order,
+                config=settings,
+                reading=o.reading(columns, skip_bad_rows, topics=topics, field=field),
+                progress=advance,
+            )
+    else:
+        from reranker.cli import live_bench
+
+        evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measure)
+        outcome = live_bench.tune(live_bench.Setup(settings, topics, field, cluster, indices), evaluator, max_engines)
     if output:
         outcome.save(output)
     reports.print_tuning(outcome, as_json)
@@ -168,3 +236,12 @@ def overlap(
         print_json(found)
     else:
         reports.print_overlap(found, has_grades=grades is not None)
+
+
+def _check_source(files: list[Path] | None, engines: object, **for_engines: object) -> None:
+    """Results come from files or from engines. `for_engines` has the options that files cannot use."""
+    if not files and not engines:
+        raise InputError("there are no results to work on: give files, or `topics` with `indices` or `config`")
+    given = [name for name, value in for_engines.items() if value]
+    if files and given:
+        raise InputError(f"`{given[0]}` is not supported with files: remove it, or remove the files to ask engines")

@@ -108,6 +108,9 @@ def print_tuning(tuning: "Tuning", as_json: bool) -> None:
     print_table([f"cross-validated over {tuning.queries} queries", tuning.measure, "p", "config"], rows)
     print("\np: paired t-test against the first row.")
     print(plain(tuning.verdict))
+    if tuning.served:
+        scores = "; ".join(f"{name} {value:.4f}" for name, value in tuning.served.items())
+        print(f"Searched with this config, on the queries that it learned from: {scores}.")
     if config.depth:
         print(f"The depth is {config.depth}.")
 

@@ -128,8 +128,8 @@ class Qrels:
         if shared and all(shared.keys().isdisjoint(docs) for docs in self.grades.values()):
             raise InputError("`duplicates` names no judged document: check that it belongs with these qrels")
         pooled: dict[str, list[tuple[str, str]]] = {}
-        if isinstance(self._source, str | os.PathLike):
-            for query, copies in read_copies(Path(self._source)):
+        if isinstance(self._source, str | os.PathLike) or is_frame(self._source):
+            for query, copies in read_copies(self._source):
                 pooled.setdefault(query, []).extend(pairwise(comparable(copies)))
         classes = dict.fromkeys(self.grades, shared) if shared else {}
         return classes | {query: connect([*pairs, *shared.items()]) for query, pairs in pooled.items()}

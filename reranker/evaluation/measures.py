@@ -1,10 +1,11 @@
 """Scoring a run. ir_measures does the sums, with trec_eval inside."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, count
-from typing import Any
+from typing import Any, Self
 
 from reranker.errors import InputError, needs_extra
 from reranker.evaluation.judgments import Classes, Grades, Lists, Order, Qrels, QrelsLike, RunLike, as_lists, comparable
@@ -77,14 +78,24 @@ class Evaluator:
             measure.NAME in _SEE_ONLY_RELEVANT and not _needs_own_call(measure) for measure in self._theirs.values()
         )
         cutoffs = list(map(_cutoff, parsed.values()))
-        self._cutoff = max(cutoffs) if all(cutoffs) else None
+        self.deepest_cutoff = max(cutoffs)  # 0 if no measure has one
+        self._cutoff = self.deepest_cutoff if all(cutoffs) else None
         self.depth = None if qrels.depend_on_run else self._cutoff  # no result below it changes a score
+
+    def cut_at(self, length: int) -> Self:
+        """The same, for only the first `length` results of each list."""
+        other = copy(self)
+        other.depth = min(self.depth or length, length)
+        return other
 
     def evaluate(self, run: Lists, name: str = "the run") -> Evaluation:
         """Scores `run` on every judged query. `name` is what a message calls it."""
-        run = {self.qrels.name(query): docs for query, docs in run.items()}
-        self.qrels.check(run, name)
-        queries = list(self.qrels.grades)
+        self.qrels.check(self._by_judged_name(run), name)
+        return self.of_queries(run, self.qrels.grades)
+
+    def of_queries(self, run: Lists, queries: Iterable[str]) -> Evaluation:
+        """Scores `run` on some of the judged queries, with no check that its ids meet those of the judgments."""
+        run, queries = self._by_judged_name(run), list(queries)
         step = _BATCH if self._sees_only_relevant else len(queries)
         per_query: PerQuery = {measure: {} for measure in self.names}
         for start in range(0, len(queries), step):
@@ -116,6 +127,9 @@ class Evaluator:
         for name, number, value in self._their_scores(ids, grades, ranked):
             scores[name][ids[number]] = value
         return scores
+
+    def _by_judged_name(self, run: Lists) -> Lists:
+        return {self.qrels.name(query): docs for query, docs in run.items()}
 
     def _grades(self, query: str, docs: Sequence[str]) -> dict[str, int]:
         grades = self.qrels.grades_for(query, docs)

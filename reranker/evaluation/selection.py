@@ -97,6 +97,10 @@ class Selection:
             scores[self._fold == fold] = self._on_fold(candidate, folds - {fold}, fold)
         return scores
 
+    def fitted(self, candidate: Candidate) -> float:
+        """The mean score under the weights that are learned from all cases. Those cases flatter it."""
+        return float(np.concatenate([self._on_fold(candidate, ALL_FOLDS, fold) for fold in ALL_FOLDS]).mean())
+
     def by_chance(self) -> Floats:
         """Each case's mean score when its results are in random order."""
         random = np.random.default_rng(0)

@@ -125,6 +125,7 @@ def tune_tables(
         description=_describe(candidate, best_engine),
         beats_chance=beats_chance,
         rows=[*rows.values(), *references],
+        fitted=selection.fitted(candidate),
     )
 
 

@@ -1,15 +1,19 @@
 """What tuning found: its table, its verdict, and the config to serve."""
 
-from dataclasses import asdict, dataclass
+import logging
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
 from reranker.config import Config
+from reranker.evaluation.config_secrets import hide_secrets
 from reranker.evaluation.significance import p_statement
 from reranker.evaluation.tables import data_frame
 from reranker.formats.text import PathLike, replacing
+
+log = logging.getLogger(__name__)
 
 Choice = Literal["untuned", "rrf", "engine", "tuned"]
 
@@ -26,7 +30,7 @@ class TuningRow:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `tune` found. Every figure is a mean over queries that had no part in the choice which it measures."""
+    """What `tune` found. The figures in its table are means over queries that had no part in the choice."""
 
     measure: str
     queries: int
@@ -44,6 +48,8 @@ class Tuning:
     description: str  # what the config has, in words
     beats_chance: bool  # False if no setting is better than a random order. The config then stays untuned.
     rows: list[TuningRow]
+    fitted: float  # the config's score on all the queries, which it has learned from
+    served: dict[str, float] = field(default_factory=dict)  # the same by real searches, for each stage. Not for files.
 
     @property
     def verdict(self) -> str:
@@ -61,16 +67,19 @@ class Tuning:
         return f"Chose {self.description}: {gain}.{doubt}"
 
     def save(self, path: PathLike) -> None:
-        """Writes the config as TOML, with the table and the verdict as comments."""
+        """Writes the config as TOML, with the table and the verdict as comments. Secrets give way to variables."""
         notes = [
             f"{self.measure}, cross-validated over {self.queries} queries",
             *(f"{row.value:.4f} {row.setting}" for row in self.rows),
             self.verdict,
         ]
         comments = "".join(f"# {_printable(note)}\n" for note in notes)
-        settings = {"version": 1, "method": self.config.method} | msgspec.to_builtins(self.config)
+        settings, variables = hide_secrets(msgspec.to_builtins(self.config))
+        settings = {"version": 1, "method": self.config.method} | settings
         with replacing(Path(path)) as file:
             file.write(comments.encode() + msgspec.toml.encode(settings))
+        for variable, place in variables.items():
+            log.warning("the secret in %s is not written to %s: set %s to it before you serve", place, path, variable)
 
     def to_frame(self) -> Any:
         """The table as a pandas frame: `setting`, `value`, `p` and `chosen`."""

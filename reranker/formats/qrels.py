@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reranker.errors import InputError, some
 from reranker.formats.checks import check_ids, check_query_ids
-from reranker.formats.frames import frame_records, is_parquet, read_parquet
+from reranker.formats.frames import frame_columns, frame_records, is_parquet, read_parquet
 from reranker.formats.names import Located, Names, Record
 from reranker.formats.records import find_header, is_nested, json_records, table, text_of, unguarded
 from reranker.formats.text import PathLike, blocks, content_lines, head, is_json
@@ -28,6 +28,7 @@ _NAMES = Names(
         "copies": "copies",
     },
 )
+_FRAME = "the qrels frame"
 _SMART = re.compile(r"\d+\s+\d+\s+0\s+0(?:\.0+)?")
 _QUERY, _DOC, _JUDGED = itemgetter(0), itemgetter(1), itemgetter(0, 1, 3)
 log = logging.getLogger("reranker")
@@ -44,7 +45,7 @@ def read_qrels(source: PathLike | Frame) -> Iterator[Judgment]:
     """
     name: object = source
     if is_frame(source):
-        name = "the qrels frame"
+        name = _FRAME
         judgments = _checked_rows(name, _record_rows(frame_records(source, _NAMES, name)))
     else:
         judgments = _read_file(Path(str(source)))
@@ -110,14 +111,20 @@ def checked(where: str, query: str, subtopic: str, doc: str, grade: str | float)
     return query, doc, int(value), subtopic
 
 
-def read_copies(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """From a graded pool: each query, with the several ids of one of its pages."""
-    if not is_parquet(path) and not any("copies" in block.lower() for block in blocks(path)):  # spares parsing it
-        return
-    for _, record in _records(path) or ():
+def read_copies(source: PathLike | Frame) -> Iterator[tuple[str, list[str]]]:
+    """From a graded pool, as a file or a data frame: each query, with the several ids of one of its pages."""
+    for _, record in _pool_records(source) or ():
         ids = _ids(record)
         if len(ids) > 1:
             yield _cell(record, "query_id"), ids
+
+
+def _pool_records(source: PathLike | Frame) -> Iterator[Located] | None:
+    """None where a quick look finds no `copies`, which spares reading each row."""
+    if is_frame(source):
+        return frame_records(source, _NAMES, _FRAME) if "copies" in frame_columns(source, _NAMES, _FRAME) else None
+    path = Path(str(source))
+    return _records(path) if is_parquet(path) or any("copies" in block.lower() for block in blocks(path)) else None
 
 
 def _records(path: Path) -> Iterator[Located] | None:
