@@ -5,14 +5,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from reranker.config import Config, load_config
 from reranker.errors import InputError, RerankerError
 from reranker.formats.output import write_rankings
 from reranker.formats.pages import Query
 from reranker.formats.results import Reading
-from reranker.formats.run_order import falling, unique_ids
+from reranker.formats.run_order import nearly_exact, unique_ids
 from reranker.formats.sources import Runs
 from reranker.formats.text import PathLike
 from reranker.formats.topics import read_topics
@@ -89,9 +87,7 @@ class FusedRun(Mapping[str, dict[str, float]]):
         return ((query, Ranking(table, method)) for query, table in self._watch(self._runs.tables(self._config)))
 
     def _scores_of(self, query: Query, ranking: Ranking) -> dict[str, float]:
-        exact = ranking.scores(self._size)
-        apart = falling(exact)
-        scores = np.where(apart == exact.astype(np.float32), exact, apart)
+        scores = nearly_exact(ranking.scores(self._size))
         docs: Any = ranking.doc_ids(self._size)
         ids = docs.to_list() if hasattr(docs, "to_list") else docs  # a polars Series
         return dict(zip(unique_ids(query.key, ids), scores.tolist(), strict=True))

@@ -14,8 +14,7 @@ from reranker.evaluation.judgments import Qrels
 from reranker.evaluation.learning import coordinate_ascent
 from reranker.evaluation.measures import Evaluator
 from reranker.evaluation.tuning import tune_tables
-from reranker.fusion.methods import METHODS
-from reranker.fusion.votes import Scores
+from reranker.fusion.votes import Scale
 from reranker.runset import RunSet
 
 
@@ -146,20 +145,12 @@ def test_tuning_takes_one_measure():
 
 
 @pytest.fixture
-def tune_live(monkeypatch):
-    """Tunes tables that have scales, as those of live engines do. `auto` is the best of weight times own score."""
-
-    def auto(v):
-        assert len(v.scales) == len(v.engines)
-        terms = v.score * v.weight
-        return Scores(np.maximum.reduceat(terms, v.start), terms)
-
-    monkeypatch.setitem(METHODS.functions, "auto", auto)
-    monkeypatch.setitem(METHODS.options, "auto", {})
+def tune_live():
+    """Tunes tables that have scales, as those of live engines do."""
 
     def tables(runs):
         for query, table in RunSet(runs).tables(Config()):
-            table.votes.scales = ["words"] * len(table.votes.engines)
+            table.votes.scales = [Scale("words")] * len(table.votes.engines)
             yield query, table
 
     def tune_live(qrels, runs, **options):

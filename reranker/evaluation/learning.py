@@ -50,11 +50,14 @@ class Regression:
         self._is_empty = not useful
         if self._is_empty:
             return
-        self._terms = sparse.vstack([query.terms for query in useful], "csr")
-        self._transposed = self._terms.T.tocsr()
+        # By column: a few long loops are much faster than a short one for each result.
+        self._terms = sparse.vstack([query.terms for query in useful], "csr").tocsc()
+        self._transposed = self._terms.T
         self._unit = np.abs(self._terms.data).max(initial=0) or 1  # makes a shrinkage mean the same for every method
         # Each query counts once, as in a measure.
         self._target = np.concatenate([query.gains / query.gains.sum() for query in useful])
+        self._relevant = self._target.nonzero()[0]
+        self._target_terms = self._transposed @ self._target
         self._sizes = np.array([len(query.gains) for query in useful])
         self._starts = self._sizes.cumsum() - self._sizes
 
@@ -78,14 +81,15 @@ class Regression:
         scores -= np.maximum.reduceat(scores, self._starts).repeat(self._sizes)
         odds = np.exp(scores)
         totals = np.add.reduceat(odds, self._starts)
-        loss = np.log(totals).sum() - (self._target * scores).sum()
-        return loss, self._transposed @ (odds / totals.repeat(self._sizes) - self._target)
+        loss = np.log(totals).sum() - (self._target[self._relevant] * scores[self._relevant]).sum()
+        odds *= (1 / totals).repeat(self._sizes)
+        return loss, self._transposed @ odds - self._target_terms
 
     def merit(self, shrinkage: float) -> Floats:
         """Each engine's part of the scores of the relevant results."""
         if self._is_empty:
             return np.zeros(self._engines)
-        merit: Floats = as_weights(self.fit(shrinkage)) * (self._transposed @ self._target)
+        merit: Floats = as_weights(self.fit(shrinkage)) * self._target_terms
         return merit
 
 

@@ -77,6 +77,7 @@ class Evaluator:
         self._sees_only_relevant = all(
             measure.NAME in _SEE_ONLY_RELEVANT and not _needs_own_call(measure) for measure in self._theirs.values()
         )
+        self._relevant: Grades = {}  # kept, as tuning scores each query hundreds of times
         cutoffs = list(map(_cutoff, parsed.values()))
         self.deepest_cutoff = max(cutoffs)  # 0 if no measure has one
         self._cutoff = self.deepest_cutoff if all(cutoffs) else None
@@ -133,9 +134,13 @@ class Evaluator:
 
     def _grades(self, query: str, docs: Sequence[str]) -> dict[str, int]:
         grades = self.qrels.grades_for(query, docs)
-        if self._sees_only_relevant:
-            return {doc: grade for doc, grade in grades.items() if grade > 0} or grades
-        return grades
+        if not self._sees_only_relevant:
+            return grades
+        if grades is not self.qrels.grades[query]:  # duplicates have changed them for this list
+            return _relevant(grades)
+        if query not in self._relevant:
+            self._relevant[query] = _relevant(grades)
+        return self._relevant[query]
 
     def _length(self, docs: Sequence[str], places: dict[str, int]) -> int:
         """How much of the list matters. It is rounded up, so that lists can share their stand-ins."""
@@ -177,6 +182,11 @@ class Evaluator:
             for query, doc, grade, subtopic in self.qrels.rows()
             if query in numbers
         ]
+
+
+def _relevant(grades: dict[str, int]) -> dict[str, int]:
+    """All of them if none is relevant, as a query with no judgments would get no score."""
+    return {doc: grade for doc, grade in grades.items() if grade > 0} or grades
 
 
 def _needs_own_call(measure: Measure) -> bool:

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from reranker.errors import InputError
 from reranker.formats.pages import Query
 from reranker.formats.records import Record, spreadsheet
+from reranker.formats.run_order import falling, with_marked_ties
 from reranker.formats.text import ending, replacing
 from reranker.fusion.ranking import Ranking
 
@@ -41,8 +44,14 @@ def write_rankings(
         else:
             from reranker.formats.run_writer import write_run
 
-            queries = ((_id(query), ranking.doc_ids(size), ranking.scores(size)) for query, ranking in rankings)
+            queries = ((_id(query), ranking.doc_ids(size), _scores(ranking, size)) for query, ranking in rankings)
             write_run(file, queries, tag)
+
+
+def _scores(ranking: Ranking, size: int | None) -> NDArray[np.floating]:
+    """One engine's scores may be fused later, so they keep their digits and their ties."""
+    scores = ranking.scores(size)
+    return with_marked_ties(scores) if len(ranking.table.votes.engines) == 1 else falling(scores)
 
 
 def _id(query: Query) -> str:

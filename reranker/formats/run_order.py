@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from reranker.fusion.votes import Floats
 
 _TINY = int(np.float32(1e-30).view(np.int32))
+_SPARE_BITS = (1 << 29) - 1  # those of a double that single precision drops
+_TIE_MARK = 0x0A5C3E7  # arbitrary, and small enough that single precision rounds it away
 log = logging.getLogger("reranker")
 
 
@@ -30,3 +32,30 @@ def falling(scores: Floats) -> NDArray[np.float32]:
     sizes = (np.abs(steps) + _TINY).astype(np.int32).view(np.float32)
     nudged: NDArray[np.float32] = sizes * np.sign(steps).astype(np.float32)
     return nudged
+
+
+def nearly_exact(scores: Floats) -> Floats:
+    """As `falling`, but a score that need not move keeps all its digits."""
+    apart = falling(scores)
+    return np.where(apart == scores.astype(np.float32), scores, apart)
+
+
+def with_marked_ties(scores: Floats) -> Floats:
+    """As `nearly_exact`, and a score that was equal to the one before has a mark in its last digits.
+
+    A method that normalizes scores would otherwise spread a list of equal ones from 1 to 0.
+    """
+    written = nearly_exact(scores)
+    is_tied = (np.diff(scores, prepend=np.inf) == 0) & (written != 0)
+    written.view(np.int64)[is_tied] = written.view(np.int64)[is_tied] & ~_SPARE_BITS | _TIE_MARK
+    return written
+
+
+def with_ties_restored(scores: Floats) -> Floats:
+    """Undoes `with_marked_ties`. Other scores stay as they are."""
+    is_tied = scores.view(np.int64) & _SPARE_BITS == _TIE_MARK
+    if not is_tied.any():
+        return scores
+    is_tied[1:] &= np.isclose(scores[1:], scores[:-1], rtol=1e-6, atol=1e-29)
+    restored: Floats = scores[np.maximum.accumulate(np.where(is_tied, 0, np.arange(len(scores))))]
+    return restored

@@ -9,30 +9,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reranker.errors import InputError, needs_extra
-from reranker.formats.run_order import falling, unique_ids
-from reranker.fusion.votes import Floats
+from reranker.formats.run_order import unique_ids
 from reranker.prefetch import prefetch_map
 
 with needs_extra("eval"):
     import polars as pl
 
-_Part = list[tuple[str, pl.Series, NDArray[np.float32]]]
+Scores = NDArray[np.floating]
+_Part = list[tuple[str, pl.Series, Scores]]
 _ROWS_PER_WRITE = 50_000
 
 
-def write_run(file: IO[bytes], queries: Iterable[tuple[str, Sequence[str], Floats]], tag: str) -> None:
-    """Writes each query's documents and scores, so that trec_eval reads them in the order given."""
+def write_run(file: IO[bytes], queries: Iterable[tuple[str, Sequence[str], Scores]], tag: str) -> None:
+    """Writes each query's documents and scores. The scores must fall strictly, or evaluators change the order."""
     tag = "".join(tag.split()) or "reranker"
     file.writelines(prefetch_map(lambda part: _lines(part, tag), _parts(queries), lead=1))
 
 
-def _parts(queries: Iterable[tuple[str, Sequence[str], Floats]]) -> Iterator[_Part]:
+def _parts(queries: Iterable[tuple[str, Sequence[str], Scores]]) -> Iterator[_Part]:
     held: _Part = []
     rows = 0
     for query, docs, scores in queries:
         if re.search(r"\s|^#", query):
             raise InputError(f"a TREC run cannot hold the query id {query!r}: change it, or write .jsonl or .csv")
-        held.append((query, _doc_ids(query, docs), falling(scores)))
+        if held and held[-1][2].dtype != scores.dtype:  # single precision would gain meaningless digits
+            yield held
+            held, rows = [], 0
+        held.append((query, _doc_ids(query, docs), scores))
         rows += len(scores)
         if rows >= _ROWS_PER_WRITE:
             yield held

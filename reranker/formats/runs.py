@@ -11,6 +11,7 @@ from reranker.errors import InputError, needs_extra
 from reranker.formats.checks import check_ids, check_links, warn_scores_against_ranks
 from reranker.formats.pages import Page
 from reranker.formats.records import OnBad, refuse
+from reranker.formats.run_order import with_ties_restored
 from reranker.formats.text import blocks
 from reranker.fusion.frames import cells
 from reranker.fusion.votes import Floats
@@ -57,7 +58,7 @@ class Run:
     def ranked(self, query: str, depth: int | None = None) -> tuple[pl.Series, Floats]:
         """A query's documents and their scores, best first."""
         span = self.spans[query]
-        scores = self.scores[span][:depth]
+        scores = with_ties_restored(self.scores[span][:depth])
         return self.docs.slice(span.start, len(scores)), scores
 
     def pages(self) -> Iterator[Page]:
