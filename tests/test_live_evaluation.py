@@ -192,8 +192,10 @@ def test_learned_weights_for_auto_serve_what_was_measured(settings, space, cli, 
                 own.append(
                     {"url": f"https://{name}.example/{topic}/{n}", "text": f"{word} " * repeats + "x " * padding}
                 )
+    # The words are then rarer in one index, so it matters whether the two share their statistics.
+    documents["quiet"] += [{"url": f"https://quiet.example/{n}", "text": "x " * 30} for n in range(100)]
     quiet, loud = (space.index(name, own) for name, own in documents.items())
-    sections = f'[engines.{loud}]\nfields = ["text^3"]\n{settings}\n[engines.{quiet}]\n{settings}\n'
+    sections = f'[engines.{loud}]\nfields = ["text^4"]\n{settings}\n[engines.{quiet}]\n{settings}\n'
     given = write("r.toml", f'timeout = 9.0\nindices = "{space.all}"\n{sections}')
     arguments = "--config", given, "--cluster", space.url, "-m", "nDCG@10", "-o", tmp_path / "tuned.toml", "--json"
     outcome = cli("tune", *judged(write, qrels), *arguments)

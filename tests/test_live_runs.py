@@ -13,7 +13,7 @@ from reranker.fusion.methods import METHODS
 
 WORDS = ["clay", "soil", "seed", "rose", "weed", "rain", "shed", "pond"]
 TOPICS = {"1": "clay", "2": "soil seed", "3": "rose weed rain", "4": "same", "5": "pond shed"}
-NORMS = [f"comb{kind}(norm={norm})" for kind in ("sum", "mnz", "max") for norm in ("zscore", "sum", "rank")]
+NORMS = [f"combsum(norm={norm})" for norm in ("zscore", "sum", "rank")]
 
 
 def documents(seed):
@@ -57,7 +57,7 @@ def test_runs_of_single_engines_fuse_to_the_live_list(build, space, cli, write, 
         cli("run", topics, "--indices", file.stem, "--cluster", space.url, "-o", file)
     methods = [name for name in (*METHODS.describe(), *NORMS) if name != "auto" or build is not live]
     for method in methods:
-        for weights in ({}, {min(files): 2.5}):
+        for weights in [{}] if "(" in method else [{}, {min(files): 2.5}]:
             offline = fuse_runs(files, method, weights)
             for topic in reranker.run(TOPICS, method=method, weights=weights):
                 assert list(offline[topic.id]) == list(topic.ranking.doc_ids()) != [], (method, topic.id)

@@ -25,6 +25,7 @@ class Case:
     engines: Ints  # for each engine in `votes`, its number among all engines
     ids: Sequence[str]  # by row
     grades: Floats  # by row
+    merged: "Case | None" = None  # what `auto` sees, if engines score differently when they are searched together
 
     @property
     def has_scores(self) -> bool:
@@ -59,15 +60,22 @@ class Case:
         )
         fewer.scales = list(compress(v.scales, is_kept))
         ids = [self.ids[row] for row in rows.tolist()]
-        return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows])
+        merged = self.merged.only(kept) if self.merged and is_kept.sum() > 1 else None
+        return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows], merged)
 
     def ranked(self, method: Method, weights: Floats, depth: int | None) -> list[str]:
         """The first `depth` ids of the fused list. `weights` has one for each of all engines."""
+        if self.merged and method.name == "auto":
+            return self.merged.ranked(method, weights, depth)
         if not len(self.ids):
             return []
         votes = self.votes.reweighted(weights[self.engines])
-        order, _ = votes.order(method(votes).total, depth)
-        return [self.ids[row] for row in votes.best_row[order].tolist()]
+        return self.top(method(votes).total, depth)
+
+    def top(self, scores: Floats, depth: int | None) -> list[str]:
+        """The first `depth` ids, if each result has this fused score."""
+        order, _ = self.votes.order(scores, depth)
+        return [self.ids[row] for row in self.votes.best_row[order].tolist()]
 
     def shuffled(self, random: np.random.Generator, depth: int | None) -> list[str]:
         """The first `depth` ids of the results in random order."""

@@ -17,8 +17,16 @@ with needs_extra("eval"):
 
 _DEEPEST = 100  # results that no engine ranks this high teach nothing about the top
 _LIGHTEST = 0.01  # of the mean weight. Weight 0 would drop an engine's results, which a regression cannot judge.
-_MULTIPLIERS = (0.8, 1.25, 0.5, 2.0, 0.25, 4.0)  # small steps first, as they win ties
+_DIRECTIONS = ((0.8, 0.5, 0.25), (1.25, 2.0, 4.0))  # what a weight is multiplied by
 _ROUNDS = 3
+
+
+def terms_of(case: Case, method: Method, engines: int) -> Any:
+    """A sparse matrix of what each engine (column) adds to each result (row), where the method is a weighted sum."""
+    v = case.votes
+    if not v.size:
+        return sparse.csr_array((0, engines))
+    return sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,9 @@ class Examples:
     gains: Floats  # each result's grade, or 0 for a negative one
 
     @classmethod
-    def of(cls, case: Case, method: Method, engines: int) -> "Examples":
+    def of(cls, case: Case, terms: Any) -> "Examples":
+        """`terms` is from `terms_of`."""
         v = case.votes
-        if not v.size:
-            return cls(sparse.csr_array((0, engines)), np.zeros(0))
-        terms = sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
         near_top = np.flatnonzero(v.best_rank <= _DEEPEST)
         return cls(terms[near_top], np.maximum(case.grades[v.best_row[near_top]], 0))
 
@@ -112,13 +118,24 @@ def coordinate_ascent(score: Callable[[Floats], Floats], start: Floats, engines:
     for _ in range(_ROUNDS):
         before = weights
         for engine in engines:
-            steps = [_multiplied(weights, engine, multiplier) for multiplier in _MULTIPLIERS]
-            best = max(steps, key=lambda step: score(step).sum())
+            best = max(_steps(score, weights, engine), key=lambda step: score(step).sum())
             if is_clear_gain(score(best) - scores):
                 weights, scores = best, score(best)
         if weights is before:
             break
     return weights
+
+
+def _steps(score: Callable[[Floats], Floats], weights: Floats, engine: int) -> list[Floats]:
+    """Small steps first, as they win ties. A direction ends at its first clear loss."""
+    scores = score(weights)
+    steps = {}
+    for direction in _DIRECTIONS:
+        for multiplier in direction:
+            steps[multiplier] = _multiplied(weights, engine, multiplier)
+            if is_clear_gain(scores - score(steps[multiplier])):
+                break
+    return [steps[multiplier] for multiplier in sorted(steps, key=lambda own: max(own, 1 / own))]
 
 
 def _multiplied(weights: Floats, engine: int, multiplier: float) -> Floats:

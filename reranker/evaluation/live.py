@@ -13,13 +13,16 @@ from reranker.evaluation.systems import Progress, System, Systems, failure
 from reranker.evaluation.tuning import tune_tables
 from reranker.evaluation.tuning_result import Tuning
 from reranker.formats.pages import Query, same_query
-from reranker.fusion.lists import Table
+from reranker.fusion.lists import RankedList, Table, merge
+from reranker.fusion.ranking import Hit
+from reranker.fusion.votes import Scale
 from reranker.search.pipeline import SEARCH_DEPTH
 from reranker.search.reranker import Reranker
 
 log = logging.getLogger(__name__)
 
 Run = dict[str, list[str]]
+_MERGED_DEPTHS = 4  # a merged list is read this many times as deep, as other weights bring other hits to its top
 _SAME_SCORE = 5e-5  # less than a table shows
 
 
@@ -95,7 +98,10 @@ def tune_live(
     config = reranker.config
     evaluator = evaluator.cut_at(list_length(evaluator, config))
     tables = _tables(reranker, topics, progress)
-    tuning = tune_tables(tables, systems.voters, evaluator, config, max_engines=max_engines, progress=progress)
+    merged = _merged_tables(systems, topics, progress) if _share_statistics(systems) else None
+    tuning = tune_tables(
+        tables, systems.voters, evaluator, config, merged=merged, max_engines=max_engines, progress=progress
+    )
     weights = tuning.config.weights
     if not all(weights.get(name, 1) for name in systems.voters):
         # An alias of an index that is switched off would otherwise vote in its place.
@@ -135,3 +141,32 @@ def _tables(reranker: Reranker, topics: Mapping[str, str], progress: Progress) -
         raise InputError("no engine has recorded any judged topic: check `topics` and `field`")
     if unknown:
         log.warning("topics that no engine has recorded score zero: %s", some(unknown))
+
+
+def _share_statistics(systems: Systems) -> bool:
+    """Where documents are hidden, `auto` has the cluster score all engines by one set of word statistics."""
+    engines = [systems.engines[name] for name in systems.voters]
+    clusters = systems.reranker.clusters
+    has_hidden = any(own.filters or own.is_filtered or clusters[own.cluster].forwards for own in engines)
+    return has_hidden and len(engines) > 1 and all(own.scale == Scale("words") for own in engines)
+
+
+def _merged_tables(systems: Systems, topics: Mapping[str, str], progress: Progress) -> Iterator[tuple[Query, Table]]:
+    """The list that plain `auto` serves, split into each engine's part."""
+    config = systems.reranker.config
+    identity = config.identity.build()
+    auto = System("auto", systems.voters, {"method": "auto", "weights": dict.fromkeys(systems.voters, 1)})
+    window = min(systems.engines[name].window for name in systems.voters)
+    size = min(_MERGED_DEPTHS * (config.depth or SEARCH_DEPTH), window)
+    for topic, hits in systems.results([auto], topics, size):
+        lists = {name: _part(systems, hits["auto"], name) for name in systems.voters}
+        table = merge(lists, identity, {})
+        factors = {hit.engine: hit.score / hit.scores[hit.engine] for hit in hits["auto"] if hit.score}
+        table.votes.scales = [Scale("words", factor=factors.get(name, 1)) for name in table.votes.engines]
+        progress(1)
+        yield Query(topic, topics[topic]), table
+
+
+def _part(systems: Systems, hits: list[Hit], engine: str) -> RankedList:
+    own = sorted((hit for hit in hits if engine in hit.scores), key=lambda hit: hit.ranks[engine])
+    return RankedList(list(map(systems.doc_id, own)), scores=[hit.scores[engine] for hit in own])

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from reranker.evaluation.cases import Case
-from reranker.evaluation.learning import Examples, Regression, as_weights, coordinate_ascent
+from reranker.evaluation.learning import Examples, Regression, as_weights, coordinate_ascent, terms_of
 from reranker.evaluation.measures import Evaluator
 from reranker.evaluation.significance import is_clear_gain
 from reranker.fusion.methods import METHODS
@@ -71,9 +72,11 @@ class Selection:
         self.untuned = Candidate("auto" if self._is_live else "rrf")
         self.best_engine = Candidate(self.untuned.method, Weighting.BEST_ENGINE)
         # The same questions come up in many folds.
+        self._list_scores: dict[tuple[str, int], float] = {}
         self.weights = cache(self._weights)
         self._kept = cache(self._choose_engines)
         self._restricted = cache(self._restrict)
+        self._terms = cache(self._make_terms)
         self._examples = cache(self._make_examples)
         self._coefficients = cache(self._fit)
         self._scores = cache(self._score)
@@ -154,8 +157,11 @@ class Selection:
         return fitted
 
     def _make_examples(self, method: str, kept: Kept) -> list[Examples]:
+        return list(map(Examples.of, self._restricted(kept), self._terms(method, kept)))
+
+    def _make_terms(self, method: str, kept: Kept) -> list[Any]:
         formula = METHODS.parse(method)
-        return [Examples.of(case, formula, self._engines) for case in self._restricted(kept)]
+        return [terms_of(case, formula, self._engines) for case in self._restricted(kept)]
 
     # Coordinate ascent
 
@@ -209,16 +215,27 @@ class Selection:
 
     def _score(self, method: str, weights: tuple[float, ...], fold: int) -> Floats:
         self._progress(1)
-        cases = self._restricted(tuple(map(bool, weights)))[fold::FOLDS]
-        return self._measure(cases, method, np.array(weights))
+        kept = tuple(map(bool, weights))
+        cases = self._restricted(kept)[fold::FOLDS]
+        if method not in _WEIGHTED_SUMS or set(weights) <= {0, 1}:
+            return self._measure(cases, method, np.array(weights))
+        # Many weights are tried for these methods, and one product is much faster than the formula.
+        totals = (terms @ np.array(weights) for terms in self._terms(method, kept)[fold::FOLDS])
+        depth = self._evaluator.depth
+        return self._score_run({case.query: case.top(own, depth) for case, own in zip(cases, totals, strict=True)})
 
     def _measure(self, cases: list[Case], method: str, weights: Floats) -> Floats:
         formula = METHODS.parse(method)
         return self._score_run({case.query: case.ranked(formula, weights, self._evaluator.depth) for case in cases})
 
     def _score_run(self, run: dict[str, list[str]]) -> Floats:
-        (scores,) = self._evaluator.score(run, run).values()
-        return np.array(list(scores.values()))
+        """Most changes to the weights leave the top of most lists as it was, so each list is scored only once."""
+        keys = {query: (query, hash(tuple(docs))) for query, docs in run.items()}
+        new = [query for query, key in keys.items() if key not in self._list_scores]
+        if new:
+            (scores,) = self._evaluator.score(run, new).values()
+            self._list_scores |= {keys[query]: score for query, score in scores.items()}
+        return np.array([self._list_scores[key] for key in keys.values()])
 
     def _members(self, folds: Folds) -> list[int]:
         return [at for at in range(len(self._cases)) if at % FOLDS in folds]

@@ -64,6 +64,7 @@ def tune_tables(
     evaluator: Evaluator,
     config: Config,
     *,
+    merged: Iterable[tuple[Query, Table]] | None = None,
     max_engines: int | None = None,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Tuning:
@@ -74,6 +75,7 @@ def tune_tables(
         engines: The names of all engines that were asked, including those that found nothing.
         evaluator: Has the judgments, and the one measure to raise.
         config: The settings that gave the tables. The outcome is this with a new method and weights.
+        merged: The same queries' results for `auto`, if engines score differently when they are searched together.
         max_engines: As in `tune`.
         progress: As in `tune`.
     """
@@ -86,6 +88,9 @@ def tune_tables(
     cases = judged_cases(tables, engines, evaluator)
     if len(cases) < FOLDS:
         raise InputError(f"tuning needs {FOLDS} judged queries or more, and there are {len(cases)}: judge more")
+    if merged is not None:
+        pairs = zip(cases, judged_cases(merged, engines, evaluator), strict=True)
+        cases = [replace(case, merged=together) for case, together in pairs]
 
     whole = selection = Selection(cases, evaluator, engines=len(engines), keep=len(engines), progress=progress)
     limit = ""
