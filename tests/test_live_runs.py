@@ -66,7 +66,7 @@ def test_runs_of_single_engines_fuse_to_the_live_list(build, space, cli, write, 
 
 def test_a_run_of_one_engine_has_its_own_scores(space, cli, write):
     index = space.ranked("a", ["https://a.example/1", "https://a.example/2"])
-    hits = space.client.search(index=index, body={"query": {"match": {"text": "x"}}})["hits"]["hits"]
+    hits = space.client.search(index=index, body={"query": {"multi_match": {"query": "x"}}})["hits"]["hits"]
     for method in ("auto", "rrf", "combsum"):
         lines = cli("run", write("topics.tsv", "1\tx"), *space.engines, "--method", method).out.splitlines()
         assert [float(line.split()[4]) for line in lines] == [hit["_score"] for hit in hits]

@@ -61,7 +61,7 @@ def search_all(setup: Setup, evaluator: Evaluator, is_timed: bool) -> Searched:
         rows = systems.all()
         with progress("timing") as advance:
             seconds = systems.seconds(rows, topics, advance) if is_timed else {}
-        with progress("topics", len(topics)) as advance:
+        with progress("searches", len(rows) * len(topics)) as advance:
             runs = live.served_runs(systems, rows, topics, live.list_length(evaluator, reranker.config), advance)
     live.check_ids(runs, evaluator.qrels)
     _warn_of_unrecorded(systems, rows, runs)
@@ -88,7 +88,7 @@ def tune(setup: Setup, evaluator: Evaluator, max_engines: int | None) -> Tuning:
     with open_reranker(setup.cluster, config) as reranker, progress("trying settings") as advance:
         tuning = live.tune_live(reranker, topics, evaluator, max_engines=max_engines, progress=advance)
     tuning = replace(tuning, config=_with_cluster(tuning.config, setup.cluster))
-    with open_reranker(None, tuning.config) as reranker, progress("checking the config", len(topics)) as advance:
+    with open_reranker(None, tuning.config) as reranker, progress("checking the config") as advance:
         return live.with_served_scores(tuning, reranker, topics, evaluator, advance)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from reranker.config import Config
-from reranker.errors import ClusterError, InputError, some
+from reranker.errors import InputError, some
 from reranker.evaluation.judgments import Qrels
 from reranker.evaluation.measures import Evaluator
 from reranker.evaluation.mismatch import near_miss
-from reranker.evaluation.systems import Progress, System, Systems, failure
+from reranker.evaluation.systems import Progress, System, Systems
 from reranker.evaluation.tuning import tune_tables
 from reranker.evaluation.tuning_result import Tuning
 from reranker.formats.pages import Query, same_query
@@ -51,12 +51,16 @@ def list_length(evaluator: Evaluator, config: Config) -> int:
 def served_runs(
     systems: Systems, chosen: Sequence[System], topics: Mapping[str, str], size: int, progress: Progress
 ) -> dict[str, Run]:
-    """The ids of each chosen system's first `size` hits for each topic."""
+    """The ids of each chosen system's first `size` hits for each topic. `progress` counts searches."""
     runs: dict[str, Run] = {system.name: {} for system in chosen}
-    for topic, hits in systems.results(chosen, topics, size):
+    for topic, hits in systems.results([own for own in chosen if not own.is_engine], topics, size):
         for name, own in hits.items():
             runs[name][topic] = list(map(systems.doc_id, own))
-        progress(1)
+        progress(len(hits))
+    for system in (own for own in chosen if own.is_engine):
+        for topic, ids in systems.ids_of_engine(system, topics, size):
+            runs[system.name][topic] = ids
+            progress(1)
     return runs
 
 
@@ -97,7 +101,7 @@ def tune_live(
     systems = Systems(reranker)
     config = reranker.config
     evaluator = evaluator.cut_at(list_length(evaluator, config))
-    tables = _tables(reranker, topics, progress)
+    tables = _tables(systems, topics, progress)
     merged = _merged_tables(systems, topics, progress) if _share_statistics(systems) else None
     tuning = tune_tables(
         tables, systems.voters, evaluator, config, merged=merged, max_engines=max_engines, progress=progress
@@ -127,12 +131,10 @@ def with_served_scores(
     return replace(tuning, served=served)
 
 
-def _tables(reranker: Reranker, topics: Mapping[str, str], progress: Progress) -> Iterator[tuple[Query, Table]]:
+def _tables(systems: Systems, topics: Mapping[str, str], progress: Progress) -> Iterator[tuple[Query, Table]]:
     """Under `auto`, each table also has how well each engine suits its query."""
     unknown = []
-    for topic in reranker.run(topics, allow_failures=True, method="auto", rerank=False):
-        if topic.failures:
-            raise failure(topic.id, {name: ClusterError(why) for name, why in topic.failures.items()})
+    for topic in systems.run(topics, method="auto"):
         if topic.is_unknown:
             unknown.append(topic.id)
         progress(1)

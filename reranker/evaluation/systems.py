@@ -13,7 +13,9 @@ from reranker.errors import ClusterError, RerankerError, SearchError, some
 from reranker.fusion.methods import BASELINES, parse_method
 from reranker.fusion.ranking import Hit
 from reranker.prefetch import prefetch_map
+from reranker.search.pipeline import SEARCH_DEPTH
 from reranker.search.reranker import Reranker
+from reranker.search.results import TopicResults
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class System:
     name: str
     voters: Sequence[str]  # the engines that must answer
     options: Mapping[str, Any] = field(default_factory=dict)  # of its searches
+    is_engine: bool = False  # one engine alone
 
 
 class Systems:
@@ -78,7 +81,7 @@ class Systems:
         taken = {system.name for system in systems}
         for name in self._all_names:
             options = {"method": "auto", "indices": name, "weights": {name: 1}}
-            systems.append(System(f"{name} (engine)" if name in taken else name, [name], options))
+            systems.append(System(f"{name} (engine)" if name in taken else name, [name], options, is_engine=True))
         return systems
 
     def results(
@@ -94,6 +97,22 @@ class Systems:
             return topic, {system.name: self._search(system, topic, topics[topic], **options) for system in systems}
 
         return prefetch_map(ask, topics, lead=_THREADS, threads=_THREADS)
+
+    def run(self, topics: Mapping[str, str], **options: Any) -> Iterator[TopicResults]:
+        """`Reranker.run` of the first stage."""
+        for topic in self.reranker.run(topics, allow_failures=True, rerank=False, **options):
+            if topic.failures:
+                raise _failure(topic.id, {name: ClusterError(why) for name, why in topic.failures.items()})
+            yield topic
+
+    def ids_of_engine(self, system: System, topics: Mapping[str, str], size: int) -> Iterator[tuple[str, list[str]]]:
+        """One engine's order needs no merging, so it is read in batches and without documents, which is faster."""
+        (name,) = system.voters
+        depth = size
+        if self.engines[name].settings.vector:  # its neighbours depend on how many it is asked for
+            depth = self.reranker.config.depth_of(name) or SEARCH_DEPTH
+        for topic in self.run(topics, depth=depth, **system.options):
+            yield topic.id, list(topic.ranking.doc_ids(size))
 
     def seconds(self, systems: Sequence[System], topics: Mapping[str, str], progress: Progress) -> dict[str, float]:
         """Each system's median time for a first page with its documents, one search at a time.
@@ -138,16 +157,16 @@ class Systems:
         try:
             results = self.reranker.search(text, **{"rerank": False, "timeout": timeout, **system.options, **options})
         except SearchError as error:
-            raise failure(topic, error.errors) from None
+            raise _failure(topic, error.errors) from None
         # A search skips an index that is closed or gone if a wildcard named it.
         skipped = {name: ClusterError("its index is closed or gone") for name in system.voters}
         errors = {name: error for name, error in skipped.items() if name not in results.weights} | results.errors
         if errors:
-            raise failure(topic, errors)
+            raise _failure(topic, errors)
         return [] if results.by_text else results.hits  # as in `run`, a query that was not recorded has no results
 
 
-def failure(topic: str, errors: Mapping[str, RerankerError]) -> SearchError:
+def _failure(topic: str, errors: Mapping[str, RerankerError]) -> SearchError:
     """For engines or stages that failed. To go on without them would lower the scores."""
     why = f"{some(errors, 5)} failed on topic {topic} ({next(iter(errors.values()))})"
     return SearchError(f"{why}: fix that, or leave it out", errors, 503)
