@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
 from reranker.dsl.filtering import filtered
-from reranker.dsl.grammar import Json
-from reranker.dsl.source import SourceFilter
+from reranker.dsl.grammar import Json, has_key
 from reranker.engines.engine import EngineResult, Reading
 from reranker.engines.group import EngineGroup
 from reranker.engines.request import FETCH_OPTIONS, SearchRequest
@@ -33,6 +32,8 @@ class Reader:
         if reading.is_fused:
             options = {name: value for name, value in options.items() if name not in _FOR_ORDER}
         self._options = group.options(request, options)
+        # A join needs ids for its inner hits, and `percolate` adds a field to each hit.
+        self._makes_fields = has_key(request.dsl, {"inner_hits", "percolate"})
         self._pit = request.pits.get(group.first.name)
         self._can_fetch_later = request.is_repeatable and not (at_once or group.has_pipeline)
         self._detail = self._first_detail()
@@ -41,6 +42,8 @@ class Reader:
         self._cluster_boosts = len(group.engines) > 1 or not _FOR_ORDER.isdisjoint(options)
         self._query: Json | None = None
         self._source = group.source_filter(reading.source)
+        self._document_source = self._source.widened(self._own_paths())
+        self._added = self._added_parts()
 
     def read(self) -> Task[EngineResult]:
         """Asks for more and more documents, until they make enough distinct pages."""
@@ -51,6 +54,10 @@ class Reader:
             try:
                 reply = yield self._list_request(size)
             except ClusterError as error:
+                if self._detail != "documents" and error.type == "illegal_argument_exception" and result is None:
+                    # A default search pipeline, which we may not be allowed to see, may need each hit's document.
+                    self._detail, self._can_fetch_later = "documents", False
+                    continue
                 if result is None or error.status != 400:
                     raise
                 result.is_at_limit = True  # the same query has just worked, so this is the result window
@@ -103,18 +110,24 @@ class Reader:
 
     def shown(self, hit: Json, owner: Any) -> Json:
         """A hit as the caller asked for it, without what was added for our own use."""
-        hit = {name: value for name, value in hit.items() if name != "_score"}
-        if "sort" not in self._options:
-            hit.pop("sort", None)
-        if _OWN_FIELDS.isdisjoint(self._options) and "collapse" not in self._options:
-            hit.pop("fields", None)
-        if self._options.get("stored_fields") in ("_none_", ["_none_"]):
-            hit.pop("_id", None)
+        hit = hit.copy()
+        for name in self._added:
+            hit.pop(name, None)
         if owner.renamer:
             hit = owner.renamer.restore_hit(hit)
-        if "_source" in hit and self._document_source() != self.reading.source:
+        if self._document_source != self.reading.source and "_source" in hit:
             hit["_source"] = self.reading.source.apply(hit["_source"])
         return hit
+
+    def _added_parts(self) -> list[str]:
+        options, added = self._options, ["_score"]
+        if "sort" not in options:
+            added.append("sort")
+        if not self._shows_fields() and "collapse" not in options:
+            added.append("fields")
+        if options.get("stored_fields") in ("_none_", ["_none_"]):
+            added += ["_id", "_routing", "_ignored"]
+        return added
 
     @property
     def _by_key(self) -> bool:
@@ -127,13 +140,18 @@ class Reader:
     def _key_detail(self) -> Detail:
         group = self.group
         needs_ids = group.first.finds_neighbours and group.has_copies is not False  # to fetch the right chunk
-        return "doc values" if group.key_values and not (self.reading.identity.content or needs_ids) else "keys"
+        needs_more = needs_ids or self.reading.identity.content or self._shows_fields()
+        return "doc values" if group.key_values and not needs_more else "keys"
+
+    def _shows_fields(self) -> bool:
+        """If so, the key's doc values would show among them."""
+        return self._makes_fields or not _OWN_FIELDS.isdisjoint(self._options)
 
     def _can_collapse(self) -> bool:
         group = self.group
         if not group.key_values or self.reading.with_copies or not self._can_fetch_later:
             return False
-        is_useful = len(group.engines) > 1 and not group.has_own_keys and _OWN_FIELDS.isdisjoint(self._options)
+        is_useful = len(group.engines) > 1 and not group.has_own_keys and not self._shows_fields()
         return group.first.settings.collapse or (is_useful and not self.reading.identity.keeps_some_apart)
 
     def _first_size(self) -> int:
@@ -147,7 +165,7 @@ class Reader:
         group, request, options = self.group, self.request, self._options
         body: Json
         if self._detail == "documents":
-            body = options | {"_source": self._document_source().to_dsl()}
+            body = options | {"_source": self._document_source.to_dsl()}
         else:
             body = {name: value for name, value in options.items() if name not in FETCH_OPTIONS}
             if self._by_key:
@@ -208,9 +226,6 @@ class Reader:
 
     def _own_paths(self) -> list[str]:
         return [*self.group.key_paths, *self.reading.identity.content]
-
-    def _document_source(self) -> SourceFilter:
-        return self._source.widened(self._own_paths())
 
     def _rows(self, reply: SearchResponse[Any], size: int) -> Rows | None:
         """None if the reply cannot give what reading each document would. The next request then does better."""
