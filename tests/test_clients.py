@@ -7,6 +7,7 @@ import pytest
 from comparing import at, differences, hits, in_process, scrolled
 
 RECORDED = [json.loads(line) for line in Path(__file__).with_name("client_requests.jsonl").read_text().splitlines()]
+SETTINGS = {"knn": True, "knn.derived_source.enabled": False}  # with it, a read by id breaks the shard on 3.5.0
 PROPERTIES = {
     "url": {"type": "keyword"},
     "title": {"type": "text", "fields": {"suggest": {"type": "search_as_you_type"}}},
@@ -38,6 +39,6 @@ def product(n):
 
 def fill(node, prefix):
     for name, numbers in {"one": range(130), "two": range(130, 240)}.items():
-        node.ok(f"PUT /{prefix}-{name}", {"settings": {"index.knn": True}, "mappings": {"properties": PROPERTIES}})
+        node.ok(f"PUT /{prefix}-{name}", {"settings": SETTINGS, "mappings": {"properties": PROPERTIES}})
         lines = [line for n in numbers for line in ({"index": {"_id": n}}, product(n))]
         node.ok(f"POST /{prefix}-{name}/_bulk?refresh", lines)

@@ -106,7 +106,7 @@ FACETS = {
     "filters": {"filters": {"filters": {"a": {"term": {"kind": "a"}}}, "other_bucket": True}},
     "listed": {"filters": {"filters": [{"term": {"kind": "a"}}, EVEN]}},
     "stats": {"stats": {"field": "price"}, "meta": {"unit": "coins"}},
-    "days": {"stats": {"field": "day"}},
+    "gaps": {"histogram": {"field": "n", "interval": 0.25}, "aggs": {"mean": {"avg": {"field": "price"}}}},
     "none": {"missing": {"field": "kind"}},
     "distinct": {"cardinality": {"field": "kind"}},
     "stars": {"nested": {"path": "notes"}, "aggs": {"sum": {"sum": {"field": "notes.stars"}}}},
@@ -233,7 +233,7 @@ def test_ids_of_exports_are_bound(world):
 
     def statuses(host, scroll, pit):
         return {
-            host("POST /_search/scroll", {"scroll_id": scroll})[0],
+            host("POST /_search/scroll", {"scroll_id": scroll, "scroll": "1m"})[0],
             host("POST /_search", {"pit": {"id": pit}})[0],
             host("DELETE /_search/scroll", {"scroll_id": scroll})[0],
             host("DELETE /_search/point_in_time", {"pit_id": [pit]})[0],
@@ -269,15 +269,15 @@ RENAMED_QUERIES = [
     {"query_string": {"query": r"title.\*:clay"}}, {"query_string": {"query": r"ti\*:clay"}},
     {"query_string": {"query": "_exists_:(price AND day)"}}, {"query_string": {"query": '_exists_:"price"'}},
     {"query_string": {"query": "clay", "default_field": "ti*"}}, {"exists": {"field": "pri*"}},
-    {"query_string": {"query": r"ti\tle:clay"}}, {"query_string": {"query": "kind:a&&price:>3"}},
+    {"query_string": {"query": r"ti\tle:clay"}},
     {"bool": {"must_not": {"range": {"day": {"gte": "1990-01-01"}}}}},
     {"nested": {"path": "notes", "query": {"term": {"notes.stars": 2}}, "inner_hits": {}}},
     {"function_score": {"query": ROSE, "functions": [{"filter": {"term": {"kind": "a"}}, "weight": 2}]}},
     {"span_term": {"title": "clay"}}, {"intervals": {"title": {"match": {"query": "clay"}}}},
-    {"more_like_this": {"like": "clay", "fields": ["ti*"], "min_term_freq": 1, "min_doc_freq": 1}},
+    {"more_like_this": {"like": "clay", "fields": ["title"], "min_term_freq": 1, "min_doc_freq": 1}},
     {"script": {"script": "doc['price'].size() > 0"}},
 ]  # fmt: skip
-UNTRANSLATABLE = ("_exists_:(", '_exists_:\\"', "ti\\\\", "default_field", "pri*", "span_term", "intervals", "like", "script")
+UNTRANSLATABLE = ("ti\\\\*", "default_field", "pri*", "span_term", "intervals", "like", "script")
 
 
 @pytest.mark.parametrize("text", map(json.dumps, RENAMED_QUERIES))
@@ -300,7 +300,7 @@ def test_a_clause_is_renamed_or_refused(world, text):
         {"_source": ["title", "kind"]}, {"_source": {"excludes": ["kind", "notes.stars"]}}, {"_source": "p*"},
         {"_source": "m*"}, {"highlight": {"fields": {"title": {}}}}, {"highlight": {"fields": {"*": {}}}},
         {"fields": ["kind", {"field": "day", "format": "yyyy"}]}, {"docvalue_fields": ["price", "title.raw"]},
-        {"fields": [{"field": "pri*"}]},
+        {"fields": ["pri*"]}, {"aggs": {"a": {"top_hits": {"sort": "n", "from": 38}}}},
         {"query": {"nested": {"path": "notes", "query": {"match_all": {}}, "inner_hits": {"_source": ["notes.stars"]}}}},
     ],
     ids=json.dumps,

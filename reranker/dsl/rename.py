@@ -1,15 +1,23 @@
 """`rename`: translates the callers' field names into an engine's own, and its replies back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reranker.dsl.grammar import Json, Walker, objects
+from reranker.dsl.grammar import Json, Walker, as_list, objects
 from reranker.errors import InputError
 from reranker.patterns import matches
 
-# A quoted phrase, which stays as it is, or a field's name.
-_IN_QUERY_STRING = re.compile(r'"(?:\\.|[^"\\])*"|(?<=_exists_:)[\w.@*-]+|[\w@*][\w.@*-]*(?=\s*:)')
+_PHRASE = r'"(?:\\.|[^"\\])*"'
+_TERM = r"""(?:\\.|[^\s+\-!():^\[\]"{}~\\/])(?:\\.|[^\s!():^\[\]"{}~\\/])*"""
+# The parts of Lucene's syntax that name a field, and those that might seem to: a phrase and a regular expression.
+_IN_QUERY_STRING = re.compile(
+    rf"{_PHRASE}|/(?:\\.|[^/\\])*/"
+    rf"|(?P<exists>_exists_\s*:\s*)(?P<names>\([^()]*\)|{_PHRASE}|{_TERM})?"
+    rf"|(?P<term>{_TERM})(?P<colon>\s*:)?"
+)
+_ESCAPED = re.compile(r"\\(.)")
+_NEEDS_ESCAPE = re.compile(r"[^\w.@]")
 _ABSENT = object()
 
 
@@ -20,14 +28,22 @@ class Renamer(Walker):
         self._callers = {own: theirs for theirs, own in names.items()}
         self._mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
 
+    def query(self, query: Any) -> Any:
+        for clause in as_list(query):
+            match clause:
+                case {"exists": {"field": str(name)}}:  # which may be an object that a renamed field has left
+                    self._only_field(name)
+        return super().query(query)
+
     def field(self, name: str) -> str:
-        return _translated(name, self._own)
+        return self._only_field(name) if "*" in name else _translated(name, self._own)
 
     def fields(self, pattern: str) -> list[str]:
         name, caret, boost = pattern.partition("^")
-        own = self.field(name)
-        covered = [self._own[theirs] for theirs in self._own if matches(name, theirs) or theirs.startswith(f"{name}.")]
-        return [field + caret + boost for field in dict.fromkeys([own, *(c for c in covered if not matches(own, c))])]
+        own = _translated(name, self._own)
+        covered = [self._own[theirs] for theirs in self._own if _covers(name, theirs)]
+        fields = dict.fromkeys([own, *(field for field in covered if not _covers(own, field))])
+        return [field + caret + boost for field in fields]
 
     def script(self, name: str, script: Any) -> Any:
         if any("id" in part and "source" not in part for part in objects(script)):
@@ -48,22 +64,16 @@ class Renamer(Walker):
     def restore_hit(self, hit: Json) -> Json:
         """Gives a hit the callers' names."""
         restored = dict(hit)
-        if isinstance(hit.get("_source"), dict):
+        if "_nested" in hit:
+            restored |= self._restore_nested(hit)
+        elif isinstance(hit.get("_source"), dict):
             restored["_source"] = self.restore_source(hit["_source"])
-        for part in ("highlight", "fields"):
+        for part in ("highlight", "fields", "inner_hits"):  # inner hits are named by their path, by default
             if part in hit:
                 restored[part] = self.restore_names(hit[part])
-        if "inner_hits" in hit:
-            self.restore_nested_hits(hit["inner_hits"])
+        for inner in hits_in(hit.get("inner_hits", {})):
+            inner.update(self.restore_hit(inner))
         return restored
-
-    def restore_nested_hits(self, reply: Any) -> None:
-        """Changes in place the hits of `top_hits`, `inner_hits` and suggestions."""
-        for value in reply.values() if isinstance(reply, dict) else reply:
-            if isinstance(value, dict) and "_index" in value:
-                value.update(self.restore_hit(value))
-            elif isinstance(value, dict | list):
-                self.restore_nested_hits(value)
 
     def restore_names(self, by_field: Json) -> Json:
         names = {name: _translated(name, self._callers) for name in by_field}
@@ -80,16 +90,52 @@ class Renamer(Walker):
                 source = _placed(source, _steps(theirs, inside), value)
         return source
 
+    def _restore_nested(self, hit: Json) -> Json:
+        """A nested hit's source starts at its path."""
+        own = hit["_nested"]["field"]
+        theirs = _translated(own, self._callers)
+        restored = {"_nested": hit["_nested"] | {"field": theirs}}
+        if "_source" in hit and "_nested" not in hit["_nested"]:
+            whole = self.restore_source(_placed({}, own.split("."), hit["_source"]))
+            source = _taken(whole, theirs.split("."))[1]
+            restored["_source"] = {} if source is _ABSENT else source
+        return restored
+
+    def _only_field(self, pattern: str) -> str:
+        """For a place that takes one name."""
+        own, *others = self.fields(pattern)
+        if others:
+            raise self._refusal(f"the name {pattern!r}, which stands for several fields,")
+        return own
+
     def _in_query_string(self, match: re.Match[str]) -> str:
-        if match[0].startswith('"'):
-            return match[0]
-        names = self.fields(match[0])
-        if len(names) > 1:
-            raise self._refusal(f"{match[0]!r} in [query_string]")
-        return names[0]
+        if match["exists"] and not match["names"]:
+            raise self._refusal("[_exists_] with nested groups")
+        if match["exists"]:
+            return match["exists"] + re.sub(_TERM, lambda name: self._written(name[0]), match["names"])
+        return self._written(match["term"]) + match["colon"] if match["colon"] else match[0]
+
+    def _written(self, text: str) -> str:
+        """A field's name as it stands in a query string."""
+        name = _ESCAPED.sub(r"\1", text)
+        own = self.field(name)
+        return text if own == name else _NEEDS_ESCAPE.sub(r"\\\g<0>", own)
 
     def _refusal(self, what: str) -> InputError:
         return InputError(f"cannot translate {what} for the engine {self._engine}, which renames fields: remove it")
+
+
+def hits_in(reply: Any) -> Iterator[Json]:
+    """The outermost hits in aggregations, inner hits or suggestions."""
+    for value in reply.values() if isinstance(reply, dict) else reply:
+        if isinstance(value, dict) and isinstance(value.get("_index"), str):
+            yield value
+        elif isinstance(value, dict | list):
+            yield from hits_in(value)
+
+
+def _covers(pattern: str, field: str) -> bool:
+    return matches(pattern, field) or field.startswith(f"{pattern}.")
 
 
 def _translated(name: str, names: Mapping[str, str]) -> str:

@@ -73,7 +73,8 @@ def _filtered(value: Any, path: str, includes: tuple[str, ...], excludes: tuple[
         kept = {name: item for name, item in inner.items() if item is not _GONE}
     elif isinstance(value, list):
         items = (_filtered(item, path, includes, excludes) for item in value)
-        kept = [item for item in items if item is not _GONE]
+        # As on the cluster, an object in a list goes with its last field.
+        kept = [item for item, was in zip(items, value, strict=True) if item is not _GONE and (item != {} or not was)]
     else:
         return _GONE if includes else value
     return _GONE if includes and not kept else kept

@@ -1,7 +1,8 @@
-"""Scrolls and points in time. The cluster keeps their state, and each is one search of as many engines as can be."""
+"""Searches that the cluster pages itself, such as scrolls. Each is one search of as many engines as can be."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from reranker.engines.sources import LiveSource, unions
 from reranker.errors import ClusterError, InputError, SearchError
 from reranker.fusion.ranking import Hit
 from reranker.search import summarize
+from reranker.search.merge import boosts, can_merge
 from reranker.search.results import Results
 from reranker.search.state import SearchState
 
@@ -46,9 +48,13 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
     if not parts:
         return results, Cursor(0, "", 0)
     if cursor is None:
+        if search.request.track_total_hits is False:
+            message = "[scroll] needs the total: remove [track_total_hits]"
+            raise ClusterError(message, 400, "action_request_validation_exception")
         number, reply = 0, _run(search, parts[0], _reader(search, parts[0]).read_once())
         total = reply.found.total.value + summarize.count_documents(search, parts[1:])
         results.aggregations = summarize.aggregate(search, is_merged=True)
+        results.suggest = summarize.suggest(search)
     else:
         number, total = cursor.part, cursor.total
         call = Call("POST", "/_search/scroll", {"scroll_id": cursor.scroll_id, "scroll": keep_alive})
@@ -60,6 +66,36 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
         reply = _run(search, parts[number], _reader(search, parts[number]).read_once())
     results.hits, results.total, results.max_score = _hits(search, parts[number], reply), total, reply.found.max_score
     return results, Cursor(number, reply.scroll_id or "", total)
+
+
+def one_page(search: SearchState) -> Results | None:
+    """The page just as the cluster cuts it, if there is one engine and nothing to merge or weigh."""
+    request = search.request
+    is_plain = len(search.engine_set.engines) == len(search.engine_set.live) == 1 and can_merge(search)
+    if not is_plain or boosts(search) or request.chunks or search.engines[0].settings.collapse:
+        return None
+    part = parts_of(search)[0]
+    paged = replace(request)
+    paged.options, paged.vectors = request.options | {"from": request.from_}, request.vectors
+    reply = _run(search, part, _reader(replace(search, request=paged), part).read_once())
+    hits, total = _hits(search, part, reply), reply.found.total
+    pages = [search.identity.label(hit.url) or place for place, hit in enumerate(hits)]
+    if len(set(pages)) < len(pages):
+        return None
+    for rank, hit in enumerate(hits, request.from_ + 1):
+        hit.ranks[hit.engine], hit.scores[hit.engine], hit.shares[hit.engine] = rank, hit.score, hit.score
+    return Results(
+        hits,
+        total.value if total else len(hits),
+        aggregations=summarize.aggregate(search, is_merged=True),
+        suggest=summarize.suggest(search),
+        errors=search.all_errors(),
+        method=str(search.method),
+        weights=search.weights,
+        is_total_exact=bool(total) and total.relation == "eq",
+        max_score=reply.found.max_score,
+        extras=reply.extras(),
+    )
 
 
 def clear_scroll(search: SearchState, cursor: Cursor) -> int:

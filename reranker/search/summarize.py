@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from reranker.cluster.messages import Search, SearchResponse, Task
 from reranker.dsl import facets
 from reranker.dsl.grammar import Json
+from reranker.dsl.rename import hits_in
 from reranker.engines.engine import EngineResult, Reading
 from reranker.engines.live import LiveEngine
 from reranker.engines.request import FETCH_OPTIONS
@@ -104,30 +105,50 @@ def aggregate(search: SearchState, is_merged: bool) -> Json | None:
     if search.request.min_score is not None and not is_merged:
         raise InputError("[aggs] is not supported with [min_score] on fused scores: remove one")
     groups = _unions(search, search.answering(), {"aggs": aggs})
-    asked = facets.for_each_part(aggs) if len(groups) > 1 else aggs
-    parts = _parts(search, "aggs", groups, {"aggs": asked, "track_total_hits": False}, "aggregations")
-    return facets.add_up(aggs, parts) if len(groups) > 1 else next(iter(parts), {})
+    if len(groups) <= 1:
+        return next(iter(_facets(search, groups, aggs)), {})
+    parts = _facets(search, groups, facets.for_each_part(aggs))
+    if gaps := facets.for_gaps(aggs, parts):
+        empty = {"gaps": {"filter": {"match_none": {}}, "aggs": gaps}}
+        parts += [own for part in _facets(search, groups[:1], empty) for own in part.values()]
+    return facets.add_up(aggs, parts)
+
+
+def _facets(search: SearchState, groups: Sequence[LiveSource], aggs: Json) -> list[Json]:
+    return _parts(search, "aggs", groups, {"aggs": aggs, "track_total_hits": False}, "aggregations")
 
 
 def suggest(search: SearchState) -> Json | None:
-    asked = search.request.body.get("suggest")
+    request, asked = search.request, search.request.body.get("suggest")
     if not asked:
         return None
-    groups = _unions(search, search.answering(), {"suggest": asked})
-    parts = _parts(search, "suggest", groups, {"suggest": asked, "_source": search.request.source}, "suggest")
+    shown = {name: own for name, own in request.options.items() if name in FETCH_OPTIONS - {"highlight", "explain"}}
+    body = shown | {"suggest": asked, "_source": request.source}  # a completion comes with its document
+    parts = _parts(search, "suggest", _unions(search, search.answering(), body), body, "suggest")
     merged, *others = parts or [{}]
     for name, entries in merged.items() if others else ():
-        options = asked.get(name) or asked.get(name.partition("#")[2], {})
-        size = next((own.get("size", 5) for own in options.values() if isinstance(own, dict)), 5)
+        suggester = asked.get(name) or asked.get(name.partition("#")[2], {})
+        options = next((own for own in suggester.values() if isinstance(own, dict)), {})
         for place, entry in enumerate(entries):
             found = [own for part in parts for same in part.get(name, [])[place : place + 1] for own in same["options"]]
-            best = {own["text"]: own for own in sorted(found, key=_suggestion_score)}
-            entry["options"] = sorted(best.values(), key=_suggestion_score, reverse=True)[:size]
+            entry["options"] = _best_suggestions(found, options)
     return merged
 
 
-def _suggestion_score(option: Json) -> tuple[Any, Any]:
-    return option.get("score", option.get("_score", 0)), option.get("freq", 0)
+def _best_suggestions(found: Sequence[Json], options: Json) -> list[Json]:
+    """As the cluster merges its shards': a term's frequencies add up, and completions of one text may repeat."""
+
+    def order(own: Json) -> tuple[Any, ...]:
+        measures = -own.get("score", own.get("_score", 0)), -own.get("freq", 0)
+        return *(measures[::-1] if options.get("sort") == "frequency" else measures), own["text"]
+
+    best: dict[object, Json] = {}
+    for place, own in enumerate(sorted(found, key=order)):
+        may_repeat = "_index" in own and not options.get("skip_duplicates")
+        first = best.setdefault(place if may_repeat else own["text"], own)
+        if first is not own and "freq" in own:
+            first["freq"] += own["freq"]
+    return sorted(best.values(), key=order)[: int(options.get("size", 5))]
 
 
 def _unions(search: SearchState, engines: Sequence[Any], body: Json) -> list[LiveSource]:
@@ -153,9 +174,15 @@ def _parts(search: SearchState, stage: str, groups: Sequence[LiveSource], body: 
             cause = search.redacted(group.engines, reply.problem)
             search.notes[engine.name if engine else stage] = ClusterError(f"it is missing from the {part}: {cause}")
         parts.append(getattr(reply, part) or {})
-        if group.first.renamer:
-            group.first.renamer.restore_nested_hits(parts[-1])
+        if any(engine.renamer for engine in group.engines):
+            _restore_names(group, parts[-1])
     return parts
+
+
+def _restore_names(group: LiveSource, part: Json) -> None:
+    for hit in hits_in(part):
+        if renamer := group.owners.get(hit["_index"], group.first).renamer:
+            hit.update(renamer.restore_hit(hit))
 
 
 def _ask(search: SearchState, groups: Sequence[LiveSource], body: Json) -> dict[LiveSource, Any]:

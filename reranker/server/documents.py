@@ -24,6 +24,10 @@ def document(call: Call) -> Reply:
 
 
 def source(call: Call) -> Reply:
+    if call.params.get("_source") == "false":
+        raise Refusal(400, "fetching source cannot be disabled here", "action_request_validation_exception")
+    for name in call.params.keys() & {"stored_fields", "version", "version_type"}:
+        raise InputError(f"[{name}] is not supported in reading a source: use [_doc]")
     found = document(call).body
     if "_source" not in found:
         raise Refusal(404, f"Document not found [{found['_index']}]/[{found['_id']}]", "resource_not_found_exception")
@@ -31,6 +35,8 @@ def source(call: Call) -> Reply:
 
 
 def documents(call: Call) -> Reply:
+    for name in call.body.keys() - {"docs", "ids"}:
+        raise Refusal(400, f"_mget takes [docs] or [ids], and not [{name}]", "parsing_exception")
     wanted = [*as_list(call.body.get("docs")), *({"_id": id_} for id_ in as_list(call.body.get("ids")))]
     if not 1 <= len(wanted) <= MOST_DOCUMENTS or not all(isinstance(own, dict) and "_id" in own for own in wanted):
         message = f"_mget takes from 1 to {MOST_DOCUMENTS:,} documents, each with an _id"
@@ -59,7 +65,18 @@ def _documents(call: Call, wanted: Sequence[Json]) -> list[Json | RerankerError]
         batches.setdefault(batch, (expression, options, []))[2].append(id_)
         places.append((batch, id_))
     found = {batch: _batch(call, *arguments) for batch, arguments in batches.items()}
-    return [found[batch][id_] for batch, id_ in places]
+    return [_as_asked(found[batch][id_], batches[batch][1]) for batch, id_ in places]
+
+
+def _as_asked(found: Json | RerankerError, options: Json) -> Json | RerankerError:
+    """The version is checked here, because a filtered engine finds its documents by a search."""
+    if isinstance(found, RerankerError):
+        return found
+    if "version" in options and "_version" in found and str(found["_version"]) != str(options["version"]):
+        message = f"[{found['_id']}]: version conflict, the current version is [{found['_version']}]"
+        return Refusal(409, message, "version_conflict_engine_exception")
+    wants_source = options.get("_source", "_source" in as_list(options.get("stored_fields", "_source")))
+    return {name: own for name, own in found.items() if name != "_source" or wants_source is not False}
 
 
 def _batch(call: Call, expression: str, options: Json, ids: list[str]) -> dict[str, Json | RerankerError]:
@@ -69,6 +86,7 @@ def _batch(call: Call, expression: str, options: Json, ids: list[str]) -> dict[s
         engines = call.engines(expression)
     except (UnknownIndexError, ClusterError) as error:
         return dict.fromkeys(ids, error)
+    options = {name: own for name, own in options.items() if name not in ("version", "version_type")}
     tasks = {engine: (call.caller.clusters[engine.cluster], engine.get(ids, options)) for engine in engines}
     outcomes = MultiSearchExecutor[Engine, Any](call.pipeline.workers, tasks).run(call.started + call.timeout)
     index = min(engines[0].indices) if len(engines) == 1 and len(engines[0].indices) == 1 else expression

@@ -36,11 +36,14 @@ def _only(value: Any, paths: Paths) -> Any:
 
 
 def _without(value: Any, paths: Paths) -> Any:
+    """As on the cluster, an object or list that this leaves empty goes too."""
     if isinstance(value, list) and paths:
-        return [_without(item, paths) for item in value]
+        items = (_without(item, paths) for item in value)
+        return [item for item in items if item is not _GONE] or _GONE
     if isinstance(value, dict) and paths:
         rests = {name: _after(paths, name) for name in value}
-        return {name: _without(value[name], rest) for name, rest in rests.items() if () not in rest}
+        inner = {name: _without(value[name], rest) for name, rest in rests.items() if () not in rest}
+        return {name: item for name, item in inner.items() if item is not _GONE} or _GONE
     return value
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from reranker.cluster.connection import path
 from reranker.cluster.discovery import url_chunks
 from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.safety import check_lookups
 from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine
 from reranker.errors import ClusterError, InputError
@@ -55,7 +56,8 @@ def index(call: Call) -> Reply:
 
 
 def exists(call: Call) -> Reply:
-    return Reply({}, 200 if call.engines() else 404)
+    call.engines()  # which raises the error for a name that is not served
+    return Reply({})
 
 
 def mapping(call: Call) -> Reply:
@@ -82,15 +84,29 @@ def field_mapping(call: Call) -> Reply:
     reply = {}
     for engines, part in _ask(call, lambda engine: path("_mapping", "field", _own_fields(engine, call.path["fields"]))):
         for name, about in part.items():
-            reply[name] = {"mappings": _restored_names(engines[0], about["mappings"])}
+            by_field = _restored_names(engines[0], about["mappings"])
+            reply[name] = {"mappings": {field: _field_named(field, own) for field, own in by_field.items()}}
     return Reply(reply)
 
 
+def _field_named(name: str, about: Json) -> Json:
+    return {"full_name": name, "mapping": {name.rpartition(".")[2]: own for own in about["mapping"].values()}}
+
+
 def field_caps(call: Call) -> Reply:
-    if call.body.keys() - {"fields"}:
-        raise InputError(f"[{min(call.body.keys() - {'fields'})}] is not supported in [_field_caps]: remove it")
+    for name in call.body.keys() - {"fields", "index_filter"}:
+        raise InputError(f"[{name}] is not supported in [_field_caps]: remove it")
+    if "index_filter" in call.body:
+        _check_index_filter(call)
     fields = call.params.pop("fields", None) or ",".join(map(str, as_list(call.body.get("fields"))))
-    parts = list(_ask(call, lambda _: "/_field_caps", lambda engine: {"fields": _own_fields(engine, fields)}))
+    parts = list(
+        _ask(
+            call,
+            lambda _: "/_field_caps",
+            own_params=lambda engine: {"fields": _own_fields(engine, fields)},
+            body=lambda engine: _index_filter(call, engine),
+        )
+    )
     merged: dict[str, Json] = {}
     for engines, part in parts:
         for name, by_type in _restored_names(engines[0], part["fields"]).items():
@@ -100,6 +116,21 @@ def field_caps(call: Call) -> Reply:
     for by_type in (by_type for by_type in merged.values() if len(by_type) == 1):
         del next(iter(by_type.values()))["indices"]  # they are listed only where types differ
     return Reply({"indices": sorted({index for _, part in parts for index in part["indices"]}), "fields": merged})
+
+
+def _check_index_filter(call: Call) -> None:
+    """The cluster answers it from all of an index's documents, whatever a filter hides."""
+    engines = call.engines()
+    for engine in (engine for engine in engines if engine.is_filtered):
+        raise InputError(f"[index_filter] is not allowed here: the engine {engine.name} is filtered")
+    check_lookups({"query": call.body["index_filter"]}, lambda index: call.serves_in_full(index, engines))
+
+
+def _index_filter(call: Call, engine: Engine) -> Json | None:
+    query = call.body.get("index_filter")
+    if query is None:
+        return None
+    return {"index_filter": engine.renamer.query(query) if isinstance(engine, LiveEngine) and engine.renamer else query}
 
 
 def _by_index(call: Call, endpoint: str) -> Json:
@@ -121,7 +152,10 @@ def _by_index(call: Call, endpoint: str) -> Json:
 
 
 def _ask(
-    call: Call, endpoint: Callable[[Engine], str], own_params: Callable[[Engine], Json] = lambda _: {}
+    call: Call,
+    endpoint: Callable[[Engine], str],
+    own_params: Callable[[Engine], Json] = lambda _: {},
+    body: Callable[[Engine], Json | None] = lambda _: None,
 ) -> Iterator[tuple[list[Engine], Json]]:
     """The clusters' replies for the engines that the path names, in as few requests as fit in a URL."""
     params = {name: own for name, own in call.params.items() if name in _METADATA_PARAMS}
@@ -131,9 +165,10 @@ def _ask(
         groups.setdefault(engine if is_apart else engine.cluster, []).append(engine)
     for engines in groups.values():
         first = engines[0]
+        method = "GET" if body(first) is None else "POST"
         for targets in url_chunks(list(dict.fromkeys(engine.target for engine in engines))):
             url, options = path(",".join(targets)) + endpoint(first), params | own_params(first)
-            yield engines, call.caller.clusters[first.cluster].json("GET", url, None, call.timeout, **options)
+            yield engines, call.caller.clusters[first.cluster].json(method, url, body(first), call.timeout, **options)
 
 
 def _own_fields(engine: Engine, fields: str) -> str:

@@ -12,7 +12,7 @@ from reranker.config import convert
 from reranker.dsl.grammar import Json, as_list
 from reranker.dsl.safety import unwrapped
 from reranker.engines.request import WINDOW, SearchRequest
-from reranker.errors import InputError
+from reranker.errors import ClusterError, InputError
 from reranker.formats.text import decode_json
 
 MOST_SEARCHES = 100  # in one _msearch
@@ -38,6 +38,7 @@ _QUERY_STRING = {
     "df": "default_field", "default_operator": "default_operator", "analyzer": "analyzer", "lenient": "lenient",
     "analyze_wildcard": "analyze_wildcard",
 }  # fmt: skip
+_EVERYTHING: Json = {"match_all": {}}
 _UNITS = {"nanos": 1e-9, "micros": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -56,8 +57,8 @@ class _Body(Struct):
     """The parts that the wrapper acts on itself. The others pass through."""
 
     query: Json | None = None
-    size: Annotated[int, Meta(ge=-1)] = 10
-    start: Annotated[int, Meta(ge=0)] = field(name="from", default=0)
+    size: int = 10
+    start: int = field(name="from", default=0)
     source: Any = field(name="_source", default=None)
     highlight: Json | None = None
     post_filter: Json | None = None
@@ -108,12 +109,14 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
     params = {name: as_text(value) for name, value in given.items() if name not in _HINTS}
     flags = {name: flag(name, params.pop(name)) if name in params else default for name, default in _FLAGS.items()}
     url_params = {name: params.pop(name) for name in _FOR_THE_CLUSTER & params.keys()}
-    indices = _open_indices(indices, params.pop("expand_wildcards", "open"))
-    raw = raw | _body_params(params) if params else raw
+    indices = open_indices(indices, params.pop("expand_wildcards", "open"))
+    raw = raw | _body_params(params, raw) if params else raw
     try:
         body = msgspec.convert(raw, _Body, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"the request is not valid: {error}") from None
+        raise ClusterError(f"the request is not valid: {error}", 400, "parsing_exception") from None
+    if body.start < 0 or body.size < -1:
+        raise InputError("[from] and [size] cannot be negative")
     rest = {name: value for name, value in raw.items() if name not in _Body.__struct_encode_fields__}
     other_ext = {name: value for name, value in body.ext.items() if name != "fusion"}
     if other_ext:
@@ -149,6 +152,7 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
         body=rest,
         url_params=url_params,
         query_string=query_string,
+        has_query=query is not _EVERYTHING,
     )
     return HttpSearch(
         request,
@@ -182,7 +186,7 @@ def take_source_params(params: dict[str, str]) -> Json:
     return {"_source": lists} if lists else {}
 
 
-def _body_params(params: dict[str, str]) -> Json:
+def _body_params(params: dict[str, str], given: Json) -> Json:
     """Takes out the parameters that stand for parts of the body, and returns those parts."""
     body = take_source_params(params)
     body |= {name: params.pop(name) or True for name in _SINGLE & params.keys()}
@@ -190,7 +194,7 @@ def _body_params(params: dict[str, str]) -> Json:
     body |= {name: params.pop(name).split(",") for name in _LISTS & params.keys()}
     if "sort" in params:
         pairs = (part.rpartition(":") for part in params.pop("sort").split(","))
-        body["sort"] = [{name: order} if name else order for name, _, order in pairs]
+        body["sort"] = as_list(given.get("sort")) + [{name: order} if name else order for name, _, order in pairs]
     if "suggest_field" in params:
         options = {name: params.pop(f"suggest_{name}", None) for name in ("field", "size")}
         options["suggest_mode"] = params.pop("suggest_mode", None)
@@ -202,9 +206,9 @@ def _body_params(params: dict[str, str]) -> Json:
 def _query(params: dict[str, str], body: _Body, rest: Json, text: str | None) -> tuple[Any, Json | None]:
     """The query, and for `q` the clause that plain live engines run in its place."""
     text, syntax = params.pop("text", text), params.pop("q", None)
-    if sum(own is not None for own in (text, syntax, body.query or None)) > 1:
-        raise InputError("the request has more than one of [q], [text] and [query]: send one")
-    if syntax is not None:
+    if text is not None and (syntax is not None or body.query):
+        raise InputError("the request has [text] as well as [q] or [query]: send one")
+    if syntax is not None:  # as on the cluster, it replaces the body's query
         options = {option: params.pop(name) for name, option in _QUERY_STRING.items() if name in params}
         plain = {"fields": [options["default_field"]]} if "default_field" in options else {}
         words = plain | ({"operator": options["default_operator"]} if "default_operator" in options else {})
@@ -215,7 +219,7 @@ def _query(params: dict[str, str], body: _Body, rest: Json, text: str | None) ->
     if "knn" in rest or "retriever" in rest:
         return None, None
     only_suggests = rest.get("suggest") and not (body.aggs or body.aggregations)
-    return {"match_none" if only_suggests else "match_all": {}}, None
+    return {"match_none": {}} if only_suggests else _EVERYTHING, None
 
 
 def _default_source(body: Json) -> bool:
@@ -234,9 +238,12 @@ def _tracking(given: bool | int | None, as_int: bool) -> bool | int | None:
     return True
 
 
-def _open_indices(indices: str | None, expand_wildcards: str) -> str | None:
+def open_indices(indices: str | None, expand_wildcards: str) -> str | None:
     """Only open indices can be searched, so a wildcard that leaves them out matches nothing."""
-    if {"open", "all"}.intersection(expand_wildcards.split(",")):
+    states = set(expand_wildcards.split(","))
+    if not states <= {"open", "closed", "hidden", "none", "all"}:
+        raise InputError("[expand_wildcards] takes open, closed, hidden, none or all")
+    if states & {"open", "all"}:
         return indices
     return ",".join(part for part in (indices or "*").split(",") if "*" not in part and part != "_all") or "-*"
 

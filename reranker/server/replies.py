@@ -34,7 +34,8 @@ def search_reply(results: Results, seconds: float, request: SearchRequest, total
         hits["total"] = -1 if request.track_total_hits is False else results.total
     elif request.track_total_hits is not False:
         hits["total"] = {"value": results.total, "relation": "eq" if results.is_total_exact else "gte"}
-    hits |= {"max_score": results.max_score, "hits": [_hit(hit, results, request) for hit in results.hits]}
+    hits["max_score"] = _max_score(results, request)
+    hits["hits"] = [_hit(hit, results, request) for hit in results.hits]
     fusion: Json = {"method": results.method, "failures": results.failures}
     if results.by_text:
         fusion["note"] = "no engine has recorded this query, so results are ranked by their titles and snippets"
@@ -42,9 +43,16 @@ def search_reply(results: Results, seconds: float, request: SearchRequest, total
         fusion["selection"] = results.selection
     reply = {"took": round(seconds * 1000), "timed_out": results.timed_out, "_shards": shards(results), "hits": hits}
     for name, part in (("aggregations", results.aggregations), ("suggest", results.suggest)):
-        if part is not None:
+        if part is not None and results.weights:
             reply[name] = part
     return reply | results.extras | {"ext": results.extras.get("ext", {}) | {"fusion": fusion}}
+
+
+def _max_score(results: Results, request: SearchRequest) -> float | None:
+    """As on the cluster: 0 where there was no index to search, and none where no hit was asked for."""
+    if not results.weights:
+        return 0.0
+    return results.max_score if request.size or results.hits else None
 
 
 def shards(results: Results) -> Json:

@@ -7,7 +7,6 @@ from time import monotonic
 from reranker.cluster.messages import encode
 from reranker.dsl.grammar import Json, as_list
 from reranker.dsl.safety import check_lookups
-from reranker.engines.live import LiveEngine
 from reranker.engines.request import SearchRequest
 from reranker.errors import ClusterError, InputError, SearchError, UnknownIndexError
 from reranker.search import exports
@@ -15,7 +14,7 @@ from reranker.search.results import Results
 from reranker.search.state import SearchState
 from reranker.server.calls import Call, Reply
 from reranker.server.protocol import REPLY_PARAMS, HttpSearch, flag, parse_json, parse_search
-from reranker.server.replies import search_reply, shards
+from reranker.server.replies import Refusal, search_reply, shards
 from reranker.server.tokens import fingerprint
 
 EXPORT_TIMEOUT = 60.0  # seconds for a batch of a scroll, unless the server's own timeout is longer
@@ -44,7 +43,7 @@ def search_template(call: Call) -> Reply:
     template = {name: own for name, own in call.body.items() if name in ("id", "source", "params")}
     rendered = call.main_cluster.json("POST", "/_render/template", template, call.timeout)["template_output"]
     body = parse_json(encode(rendered)) | {name: own for name, own in call.body.items() if name not in template}
-    return search(replace(call, body=body))
+    return Reply(search(replace(call, body=body)).body | {"status": 200})
 
 
 def scroll(call: Call) -> Reply:
@@ -94,7 +93,7 @@ def _results(call: Call, asked: HttpSearch) -> Results:
     if not (started.engine_set.engines or asked.allow_no_indices):
         raise UnknownIndexError(f"no such index [{call.indices}]")
     try:
-        results = call.pipeline.search(started)
+        results = _as_piped(call, started) or call.pipeline.search(started)
     except SearchError as error:
         call.metrics.engines({}, error.errors)
         raise
@@ -102,6 +101,15 @@ def _results(call: Call, asked: HttpSearch) -> Results:
     if results.errors and not asked.allow_partial:
         raise SearchError("an engine failed, and [allow_partial_search_results] is false", results.errors, 503)
     return results
+
+
+def _as_piped(call: Call, started: SearchState) -> Results | None:
+    """A search pipeline can change `from` and `size`, and add or drop hits. On one engine, its page stands."""
+    request, stage = started.request, call.pipeline.second_stage
+    has_pipeline = "search_pipeline" in request.url_params or "search_pipeline" in request.body
+    if not has_pipeline or request.rerank or (stage and stage.applies(started)):
+        return None
+    return exports.one_page(started)
 
 
 def _begin(call: Call, request: SearchRequest, state: Json | None = None) -> SearchState:
@@ -114,16 +122,8 @@ def _begin(call: Call, request: SearchRequest, state: Json | None = None) -> Sea
     if state and "engines" in state and _binding(started)["fingerprint"] != state["fingerprint"]:
         raise InputError("the engines or their filters have changed since this export began: start it again")
     if not isinstance(request.query, str) or request.options or request.body or request.aggs or request.filters:
-        check_lookups(request.whole_body(), lambda index: _is_open(call, started, index))
+        check_lookups(request.whole_body(), lambda index: call.serves_in_full(index, started.engines))
     return started
-
-
-def _is_open(call: Call, started: SearchState, index: str) -> bool:
-    """Whether an engine serves all of this index, on each cluster that the search asks."""
-    engines = call.pipeline.chooser.visible(call.caller, call.timeout)
-    whole = [own for own in engines if isinstance(own, LiveEngine) and not (own.is_filtered or own.settings.template)]
-    clusters = {own.cluster for own in whole if index == own.target or index in own.indices}
-    return all(engine.cluster in clusters for engine in started.engines)
 
 
 def _enter_pit(call: Call, asked: HttpSearch) -> Json:
@@ -140,7 +140,8 @@ def _enter_pit(call: Call, asked: HttpSearch) -> Json:
 def _scroll(call: Call, state: Json) -> Reply:
     started, asked = _resume(call, state)
     if asked.pit or asked.request.from_:
-        raise InputError("[scroll] is not supported with [pit] or [from]: remove one")
+        message = "[scroll] is not supported with [pit] or [from]: remove one"
+        raise Refusal(400, message, "action_request_validation_exception")
     results, cursor = exports.scroll(started, exports.Cursor(*state["cursor"]) if "cursor" in state else None)
     kept = state | _binding(started) | {"cursor": cursor}
     kept["params"] = {name: own for name, own in state["params"].items() if name not in REPLY_PARAMS}
