@@ -28,6 +28,9 @@ class Host:
         reply = self._send(method, path, data.encode(), {"content-type": kind})
         return reply.status_code, reply.json() if reply.content else {}
 
+    def text(self, line):
+        return self._send(*line.split(), b"", {}).text
+
     def ok(self, line, body=None):
         status, reply = self(line, body)
         assert status in (200, 201), reply

@@ -6,10 +6,9 @@ import sys
 from base64 import b64encode
 from types import SimpleNamespace
 
-import nodes
 import pytest
 from comparing import at, differences, hits, in_process, scrolled, searched_after
-from support import Space
+from support import Space, fresh_node
 
 WORDS = ["clay", "soil", "rose", "water", "seed", "shade", "frost"]
 PROPERTIES = {
@@ -146,7 +145,8 @@ PARAMS = """
     search_type=dfs_query_then_fetch search_type=nope request_cache=true allow_partial_search_results=false
     batched_reduce_size=5 max_concurrent_shard_requests=2 pre_filter_shard_size=1 ccs_minimize_roundtrips=false
     cancel_after_time_interval=10s phase_took=true ignore_throttled=true allow_no_indices=false
-    expand_wildcards=all expand_wildcards=none expand_wildcards=nope ignore_unavailable=true typed_keys=true pretty human
+    expand_wildcards=all expand_wildcards=none expand_wildcards=nope ignore_unavailable=true
+    typed_keys=true pretty human
     error_trace=true include_named_queries_score=true search_pipeline=PIPELINE search_pipeline=absent
     search_pipeline=_none search_pipeline=PIPELINE&verbose_pipeline=true nope=1
     suggest_field=text&suggest_text=rosa&suggest_mode=always&suggest_size=2
@@ -175,15 +175,41 @@ TYPED = {"aggs": {"a": BY_KIND}, "suggest": {"s": {"text": "rosa", "term": {"fie
 OTHERS = [
     ("POST /INDEX/_search?typed_keys=true", TYPED), ("POST /INDEX/_search", {"suggest": TYPED["suggest"]}),
     ("POST /INDEX/_search?q=clay", {"query": ROSE}), ("POST /INDEX/_search?size=2&sort=n", {"size": 5, "sort": "kind"}),
-    ("POST /INDEX/_search?_source_excludes=n", {"_source": ["n", "kind"]}), "GET /INDEX*/_search", "GET /absent/_search",
-    "GET /absent*/_search", "GET /absent/_search?ignore_unavailable=true", "GET /absent*/_search?allow_no_indices=false",
+    ("POST /INDEX/_search?_source_excludes=n", {"_source": ["n", "kind"]}), "GET /INDEX*/_search",
+    "GET /absent/_search",
+    "GET /absent*/_search", "GET /absent/_search?ignore_unavailable=true",
+    "GET /absent*/_search?allow_no_indices=false",
     "GET /INDEX,absent/_search", "GET /INDEX*/_search?expand_wildcards=none", "GET /absent*/_count",
     ("POST /absent*/_search", TYPED), "GET /INDEX/_search?scroll=1m&from=3", "GET /INDEX/_search?scroll=1m&size=0",
     "GET /INDEX/_search?scroll=soon", ("POST /INDEX/_search?scroll=1m", {"track_total_hits": False}),
     ("POST /INDEX/_search?scroll=1m&size=1", TYPED),
+    "GET /_search?index=INDEX", "GET /_count?index=absent", "GET /_mapping?index=INDEX",
+    "GET /INDEX/_mapping/field/n?local=true&expand_wildcards=none&allow_no_indices=false&ignore_unavailable=true",
+    "GET /INDEX/_mapping/field/*", "GET /INDEX/_alias?local=true&expand_wildcards=all", "GET /INDEX/_doc/3?_source",
+    "GET /INDEX/_doc/3?stored_fields=_source,title", "GET /INDEX/_doc/3?_source_includes=n&stored_fields=title",
+    ("POST /INDEX/_mget?refresh=true&realtime=true&preference=_local&routing=a", {"ids": ["3"]}),
+    (
+        "POST /INDEX/_mget?_source=false",
+        {"docs": [{"_id": "3", "_source": ["n"]}, {"_id": "4", "stored_fields": ["title"]}]},
+    ),
+    ("POST /INDEX/_mget?_source_excludes=notes", {"docs": [{"_id": "3", "_source": {"exclude": ["n"]}}]}),
+    ("POST /INDEX/_search/template?typed_keys=true", {"source": TYPED}),
+    ("POST /INDEX/_search/template?explain=true&profile=true", TEMPLATE),
+    ("POST /INDEX/_search/template?scroll=1m", TEMPLATE),
+    ("POST /INDEX/_search/template", TEMPLATE | {"explain": False, "profile": False, "search_pipeline": "PIPELINE"}),
+    ("POST /INDEX/_msearch?max_concurrent_searches=1&pre_filter_shard_size=1&ccs_minimize_roundtrips=true", [{}, {}]),
+    ("POST /INDEX/_search", {"search_pipeline": "PIPELINE", "verbose_pipeline": True}),
+    ("POST /INDEX/_search?search_pipeline=PIPELINE&scroll=1m", {"query": ROSE}),
+    ("POST /INDEX/_search", {"rescore": RESCORE}),
+    ("POST /INDEX/_search", {"highlight": {"fields": {"*": {}}}, "from": 45}),
+    ("POST /INDEX/_search", {"search_pipeline": PIPELINES[0], "size": 1, "aggs": {"a": {"top_hits": {}}}}),
+    ("POST /INDEX/_search", {"search_pipeline": PIPELINES[8], "_source": ["title"]}),
+    ("POST /INDEX/_search", {"search_pipeline": PIPELINES[9], "_source": ["url"], "track_total_hits": False}),
+    "GET /INDEX/_count?analyzer=standard&analyze_wildcard=true&default_operator=OR&df=text&lenient=true&q=ro*",
     "GET /INDEX/_count", "GET /INDEX/_count?q=title:rose", "GET /INDEX/_count?q=rose&df=text&min_score=0.9",
     "GET /INDEX/_count?terminate_after=3", "GET /INDEX/_count?routing=a&preference=_local", "GET /absent/_count",
-    ("POST /INDEX/_count", {"query": ROSE}), ("POST /INDEX/_count", {"size": 1}), ("POST /INDEX/_count", {"query": KNN}),
+    ("POST /INDEX/_count", {"query": ROSE}), ("POST /INDEX/_count", {"size": 1}),
+    ("POST /INDEX/_count", {"query": KNN}),
     ("POST /INDEX/_search/template", TEMPLATE), ("POST /INDEX/_search/template", TEMPLATE | {"explain": True}),
     ("POST /INDEX/_search/template?rest_total_hits_as_int=true", {"id": "SCRIPT", "params": {"word": "clay"}}),
     ("POST /INDEX/_search/template", {"id": "absent"}), ("POST /INDEX/_search/template", {"source": "{{"}),
@@ -194,13 +220,15 @@ OTHERS = [
     ("POST /_msearch?rest_total_hits_as_int=true", [{"index": ["INDEX"], "routing": "a", "request_cache": True}, {}]),
     ("POST /INDEX/_msearch?search_type=dfs_query_then_fetch", [{"expand_wildcards": ["open"]}, {"query": ROSE}]),
     ("POST /INDEX/_msearch", [{"allow_partial_search_results": True, "cancel_after_time_interval": "9s"}, {}]),
-    ("POST /INDEX/_msearch?filter_path=responses.hits.total", [{}, {}]), ("POST /INDEX/_msearch", [{}, {"search_pipeline": "PIPELINE"}]),
-    *(f"{method} /INDEX/{api}/{id_}" for method in ("GET", "HEAD") for api in ("_doc", "_source") for id_ in (3, "none")),
+    ("POST /INDEX/_msearch?filter_path=responses.hits.total", [{}, {}]),
+    ("POST /INDEX/_msearch", [{}, {"search_pipeline": "PIPELINE"}]),
+    *(f"{method} /INDEX/{api}/{id_}" for method in ("GET", "HEAD") for api in ("_doc", "_source") for id_ in (3, "no")),
     *(
         f"GET /INDEX/{api}/3?{params}"
         for api in ("_doc", "_source")
         for params in (
-            "_source=false", "_source=n", "_source_excludes=notes", "stored_fields=title", "realtime=false&refresh=true",
+            "_source=false", "_source=n", "_source_excludes=notes", "stored_fields=title",
+            "realtime=false&refresh=true",
             "stored_fields=title&_source=true", "version=1", "version=7", "version=1&version_type=external", "nope=1",
             "preference=_local", "routing=a",
         )
@@ -212,16 +240,19 @@ OTHERS = [
     ("POST /INDEX/_mget", {"docs": [{"_id": "3", "version": 7}, {"_id": "4", "version": 7}, {"_id": "5"}]}),
     ("POST /INDEX/_mget", {"docs": []}), ("POST /_mget", {"ids": ["3"]}), ("POST /INDEX/_mget", {"nope": 1}),
     ("POST /INDEX/_mget", {"docs": [{}]}),
-    "GET /INDEX", "HEAD /INDEX", "GET /absent", "HEAD /absent", "GET /absent*", "HEAD /absent*", "GET /INDEX?flat_settings",
+    "GET /INDEX", "HEAD /INDEX", "GET /absent", "HEAD /absent", "GET /absent*", "HEAD /absent*",
+    "GET /INDEX?flat_settings",
     "GET /absent?ignore_unavailable=true", "GET /absent*?allow_no_indices=false", "GET /INDEX*?expand_wildcards=none",
     "GET /INDEX?cluster_manager_timeout=9s&local=true", "GET /INDEX/_mapping", "GET /absent/_mapping",
     "GET /absent*/_mapping?allow_no_indices=false", "GET /INDEX*/_mapping?expand_wildcards=closed",
     "GET /INDEX/_mapping/field/ti*,notes.by?include_defaults=true", "GET /INDEX/_mapping/field/none",
-    "GET /INDEX/_field_caps?fields=*", "GET /INDEX/_field_caps?fields=n,none&include_unmapped=true", "GET /INDEX/_field_caps",
+    "GET /INDEX/_field_caps?fields=*", "GET /INDEX/_field_caps?fields=n,none&include_unmapped=true",
+    "GET /INDEX/_field_caps",
     ("POST /INDEX/_field_caps?fields=n", {"index_filter": {"range": {"day": {"gte": "2024-01-01"}}}}),
     ("POST /INDEX/_field_caps?fields=n", {"index_filter": {"match_none": {}}}), "GET /absent/_field_caps?fields=n",
     "GET /INDEX/_settings", "GET /INDEX/_settings/index.number_*", "GET /INDEX/_alias", "GET /INDEX/_alias/ALIAS",
-    "GET /INDEX/_alias/none", "HEAD /INDEX/_alias/ALIAS", "HEAD /INDEX/_alias/none", "GET /_alias/ALIAS", "GET /INDEX/_alias/none*",
+    "GET /INDEX/_alias/none", "HEAD /INDEX/_alias/ALIAS", "HEAD /INDEX/_alias/none", "GET /_alias/ALIAS",
+    "GET /INDEX/_alias/none*",
 ]  # fmt: skip
 REQUESTS = [
     *(("POST /INDEX/_search", {"query": query}) for query in QUERIES),
@@ -229,7 +260,10 @@ REQUESTS = [
     *(("POST /INDEX/_search", {"query": ROSE} | options) for options in OPTIONS),
     *((f"GET /INDEX/_search?{params}", None) for params in PARAMS),
     *(("POST /INDEX/_search", {"query": ROSE, "search_pipeline": pipeline}) for pipeline in PIPELINES),
-    *(("POST /INDEX/_search", {"from": 2, "size": 4, "search_pipeline": own, "aggs": {"a": BY_KIND}}) for own in PIPELINES),
+    *(
+        ("POST /INDEX/_search", {"from": 2, "size": 4, "search_pipeline": own, "aggs": {"a": BY_KIND}})
+        for own in PIPELINES
+    ),
     *((own, None) if isinstance(own, str) else own for own in OTHERS),
 ]
 
@@ -240,7 +274,9 @@ def garden(knn_cluster):
         node, names = at(space.url), {name: space(name.lower()) for name in ("INDEX", "ALIAS", "PIPELINE", "SCRIPT")}
         index = space.index("index", [], PROPERTIES, **{"knn": True, "knn.derived_source.enabled": False})
         lines = [line for n in range(150) for line in ({"index": {"_id": n} | routing(n)}, document(n))]
-        assert not node.ok(f"POST /{index}/_bulk?refresh", [*lines, {"index": {"_id": "a/b c"}}, document(151)])["errors"]
+        assert not node.ok(f"POST /{index}/_bulk?refresh", [*lines, {"index": {"_id": "a/b c"}}, document(151)])[
+            "errors"
+        ]
         space.alias("alias", index)
         node.ok(f"PUT /_search/pipeline/{names['PIPELINE']}", PIPELINES[0] | PIPELINES[8])
         node.ok(f"PUT /_scripts/{names['SCRIPT']}", {"script": {"lang": "mustache", "source": TEMPLATE["source"]}})
@@ -281,13 +317,19 @@ def test_a_read(garden, wrapper, text):
     ids=json.dumps,
 )
 def test_a_scroll(garden, wrapper, body):
-    theirs, ours = (scrolled([host], f"/{garden.index}/_search?scroll=1m&size=40", body) for host in (garden.node, wrapper))
+    theirs, ours = (
+        scrolled([host], f"/{garden.index}/_search?scroll=1m&size=40", body) for host in (garden.node, wrapper)
+    )
     assert theirs and not differences(theirs, ours)
 
 
 @pytest.mark.parametrize(
     "body",
-    [{"sort": ["kind", "n"]}, {"query": ROSE, "sort": ["_score", "n"], "aggs": {"a": BY_KIND}}, {"sort": "n", "slice": {"id": 1, "max": 2}}],
+    [
+        {"sort": ["kind", "n"]},
+        {"query": ROSE, "sort": ["_score", "n"], "aggs": {"a": BY_KIND}},
+        {"sort": "n", "slice": {"id": 1, "max": 2}},
+    ],
     ids=json.dumps,
 )
 def test_a_point_in_time(garden, wrapper, body):
@@ -296,13 +338,16 @@ def test_a_point_in_time(garden, wrapper, body):
         id_ = host.ok(f"POST /{garden.index}/_search/point_in_time?keep_alive=1m")["pit_id"]
         asked = body | {"size": 40, "pit": {"id": id_, "keep_alive": "1m"}}
         pages = searched_after([host], "/_search", asked)
-        assert host.ok("DELETE /_search/point_in_time", {"pit_id": [id_]})["pits"] == [{"successful": True, "pit_id": id_}]
+        assert host.ok("DELETE /_search/point_in_time", {"pit_id": [id_]})["pits"] == [
+            {"successful": True, "pit_id": id_}
+        ]
         replies.append([pages, host("POST /_search", asked)])
     assert hits(replies[0][0][0]) and not differences(*replies)
 
 
 @pytest.mark.parametrize(
-    "body", [{"size": "x"}, {"min_score": "x"}, {"explain": "x"}, {"_source": 1}, {"query": {"wrapper": {"query": "!"}}}]
+    "body",
+    [{"size": "x"}, {"min_score": "x"}, {"explain": "x"}, {"_source": 1}, {"query": {"wrapper": {"query": "!"}}}],
 )
 def test_a_value_that_the_wrapper_cannot_read_has_the_nodes_status(garden, wrapper, body):
     line = f"POST /{garden.index}/_search"
@@ -314,7 +359,15 @@ def test_a_closed_index(space):
     with in_process(space.reranker(index)) as wrapper:
         wrapper.search(index)
         node.ok(f"POST /{index}/_close")
-        for rest in ("/_search", "/_count", "/_doc/0", "/_mapping", "", "*/_search", "/_search?ignore_unavailable=true"):
+        for rest in (
+            "/_search",
+            "/_count",
+            "/_doc/0",
+            "/_mapping",
+            "",
+            "*/_search",
+            "/_search?ignore_unavailable=true",
+        ):
             assert not differences(node(f"GET /{index}{rest}"), wrapper(f"GET /{index}{rest}")), rest
 
 
@@ -323,6 +376,7 @@ def test_the_stories_of_the_api_specification(data):
     script = data.parent / "same_as_cluster.py"
     if not script.exists():
         pytest.skip("the script that replays the stories is absent")
-    with nodes.running("knn") as url:
-        done = subprocess.run([sys.executable, script, url, data / "api-stories"], capture_output=True, text=True)
+    with fresh_node("stories") as node:
+        command = [sys.executable, script, node.url(), data / "api-stories"]
+        done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

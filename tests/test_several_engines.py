@@ -38,7 +38,10 @@ def world(shared_space):
 
     def index(name, documents, properties=SHARED | OWN):
         space.index(name, [], properties, number_of_shards=1)
-        node.ok(f"POST /{space(name)}/_bulk?refresh", [own for one in documents for own in ({"index": {"_id": one["n"]}}, one)])
+        node.ok(
+            f"POST /{space(name)}/_bulk?refresh",
+            [own for one in documents for own in ({"index": {"_id": one["n"]}}, one)],
+        )
         return space(name)
 
     everything = list(map(document, range(90)))
@@ -52,7 +55,10 @@ def world(shared_space):
         "clusters": {"a": {"index": one}, "b": {"index": two, "cluster": "far"}},
         "renamed": {"a": {"index": one}, "b": {"index": other, "rename": RENAME}},
         "overlapping": {"a": {"index": whole, "filter": low}, "b": {"index": whole, "filter": high}},
-        "aliases": {"a": {"index": space.alias("low", whole, filter=low)}, "b": {"index": space.alias("high", whole, filter=high)}},
+        "aliases": {
+            "a": {"index": space.alias("low", whole, filter=low)},
+            "b": {"index": space.alias("high", whole, filter=high)},
+        },
         "fields": {"a": {"index": one, "fields": ["title^2"]}, "b": {"index": two, "fields": ["title", "kind"]}},
         "chunked": {"a": {"index": one, "collapse": True}, "b": {"index": two}},
         "templated": {"a": {"index": one, "template": template}, "b": {"index": two}},
@@ -67,7 +73,9 @@ def world(shared_space):
             if (layout, worker, secret) not in hosts:
                 patch.setenv("RERANKER_SECRET", secret)
                 far = {"clusters": {"far": {"url": space.url}}} if layout == "clusters" else {}
-                hosts[layout, worker, secret] = stack.enter_context(in_process(space.reranker(engines=layouts[layout], **far)))
+                hosts[layout, worker, secret] = stack.enter_context(
+                    in_process(space.reranker(engines=layouts[layout], **far))
+                )
             return hosts[layout, worker, secret]
 
         yield SimpleNamespace(space=space, node=node, whole=whole, other=other, served=served, layouts=layouts)
@@ -98,7 +106,9 @@ FACETS = {
     "kinds": KINDS | {"aggs": {"mean": {"avg": {"field": "price"}}, "last": {"max": {"field": "day"}}}},
     "top": {"terms": {"field": "price", "size": 3, "shard_size": 999}},
     "by_mean": {"terms": {"field": "kind", "order": {"mean": "desc"}}, "aggs": {"mean": {"avg": {"field": "n"}}}},
-    "rare": {"terms": {"field": "price", "min_doc_count": 2, "order": {"_key": "desc"}, "missing": 99, "shard_size": 999}},
+    "rare": {
+        "terms": {"field": "price", "min_doc_count": 2, "order": {"_key": "desc"}, "missing": 99, "shard_size": 999}
+    },
     "flags": {"terms": {"field": "even"}},
     "steps": {"histogram": {"field": "n", "interval": 20}, "aggs": {"kinds": KINDS}},
     "years": {"date_histogram": {"field": "day", "calendar_interval": "year", "min_doc_count": 1}},
@@ -182,9 +192,35 @@ def test_facets(world, layout, facet):
 def test_facets_count_each_engines_own_matches(world):
     """Only the second engine searches `kind`, and only even documents pass the filters."""
     for layout, query in {"fields": {"range": {"n": {"gte": 50}}}, "even": EVEN}.items():
-        theirs = world.node.search(world.whole, query={"bool": {"filter": [query, {"term": {"kind": "a"}}]}}, aggs=FACETS)
+        theirs = world.node.search(
+            world.whole, query={"bool": {"filter": [query, {"term": {"kind": "a"}}]}}, aggs=FACETS
+        )
         ours = world.served(layout).ok("POST /_search?text=a", {"aggs": FACETS})
         assert not differences(theirs["aggregations"], ours["aggregations"])
+
+
+def test_added_up_dates_keep_their_format_and_their_gaps(world):
+    years = {"date_histogram": {"field": "day", "calendar_interval": "year", "format": "yyyy"}}
+    body = {"query": {"terms": {"n": [1, 2, 60, 61]}}, "aggs": {"years": years, "days": {"stats": {"field": "day"}}}}
+    theirs = world.node.search(world.whole, **body)["aggregations"]
+    del theirs["days"]["avg_as_string"], theirs["days"]["sum_as_string"]  # only a cluster could format these
+    assert not differences(theirs, world.served("renamed").ok("POST /_search", body)["aggregations"])
+
+
+def test_chunks_are_counted_in_facets_and_their_page_once_in_the_hits(space):
+    space.index("one", [{"url": f"https://e.example/long#{n}", "n": n} for n in range(5)])
+    space.index("two", [{"url": "https://e.example/short", "n": 2}, {"url": "https://e.example/long", "n": 9}])
+    body = {"sort": {"n": "desc"}, "aggs": {"sum": {"sum": {"field": "n"}}}}
+    with in_process(space.reranker()) as wrapper:
+        reply = wrapper.ok("POST /_search", body)
+    assert (sources(reply, "n"), reply["hits"]["total"]["value"]) == ([9, 2], 2)
+    assert reply["aggregations"] == {"sum": {"value": 21}}
+
+
+def test_an_index_filter_cannot_pass_a_filter(world):
+    assert "index_filter" in world.served("even").refusal("POST /_field_caps?fields=n", {"index_filter": EVEN})
+    lookup = {"terms": {"kind": {"index": world.whole, "id": "1", "path": "kind"}}}
+    assert "not allowed" in world.served("plain").refusal("POST /_field_caps?fields=n", {"index_filter": lookup})
 
 
 def test_facets_that_cannot_be_added_up_are_refused(world):
@@ -253,7 +289,11 @@ def test_reads_by_id_obey_filters(world):
     wrapper = world.served("even")
     for engine, shown, hidden in (("a", 2, 3), ("b", 52, 53), ("*", 52, 3)):
         assert wrapper.ok(f"GET /{engine}/_source/{shown}") == document(shown)
-        assert {wrapper(f"{method} /{engine}/{api}/{hidden}")[0] for method in ("GET", "HEAD") for api in ("_doc", "_source")} == {404}
+        assert {
+            wrapper(f"{method} /{engine}/{api}/{hidden}")[0]
+            for method in ("GET", "HEAD")
+            for api in ("_doc", "_source")
+        } == {404}
     found = wrapper.ok("POST /a,b/_mget", {"ids": [2, 3, 52, 53]})["docs"]
     assert [own.get("_source") for own in found] == [document(2), None, document(52), None]
     assert wrapper("GET /a/_doc/2?version=7")[0] == 409
@@ -263,7 +303,8 @@ def test_reads_by_id_obey_filters(world):
 
 RENAMED_QUERIES = [
     {"term": {"title.raw": "rose pad"}}, {"terms": {"kind": ["a"], "boost": 2}}, {"exists": {"field": "price"}},
-    {"multi_match": {"query": "clay", "fields": ["ti*^2"]}}, {"simple_query_string": {"query": "clay", "fields": ["title"]}},
+    {"multi_match": {"query": "clay", "fields": ["ti*^2"]}},
+    {"simple_query_string": {"query": "clay", "fields": ["title"]}},
     {"query_string": {"query": 'title:"rose pad" AND -kind:a AND price:[2 TO 20] AND _exists_:day'}},
     {"query_string": {"query": "+(-title:clay) price:>3"}}, {"query_string": {"query": "_exists_: price"}},
     {"query_string": {"query": r"title.\*:clay"}}, {"query_string": {"query": r"ti\*:clay"}},
@@ -301,7 +342,7 @@ def test_a_clause_is_renamed_or_refused(world, text):
         {"_source": "m*"}, {"highlight": {"fields": {"title": {}}}}, {"highlight": {"fields": {"*": {}}}},
         {"fields": ["kind", {"field": "day", "format": "yyyy"}]}, {"docvalue_fields": ["price", "title.raw"]},
         {"fields": ["pri*"]}, {"aggs": {"a": {"top_hits": {"sort": "n", "from": 38}}}},
-        {"query": {"nested": {"path": "notes", "query": {"match_all": {}}, "inner_hits": {"_source": ["notes.stars"]}}}},
+        {"query": {"nested": {"path": "notes", "query": {"match_all": {}}, "inner_hits": {"_source": "notes.*"}}}},
     ],
     ids=json.dumps,
 )  # fmt: skip
@@ -311,13 +352,21 @@ def test_hits_have_the_callers_names(world, options):
 
 def test_other_reads_have_the_callers_names(world):
     wrapper, node = world.served("renamed"), world.node
-    for rest in ("_doc/52", "_doc/52?_source=kind,n", "_doc/52?_source=false", "_source/52?_source_excludes=title", "_doc/none"):
+    for rest in (
+        "_doc/52",
+        "_doc/52?_source=kind,n",
+        "_doc/52?_source=false",
+        "_source/52?_source_excludes=title",
+        "_doc/none",
+    ):
         assert not differences(plain(node(f"GET /{world.whole}/{rest}")[1]), plain(wrapper(f"GET /b/{rest}")[1])), rest
     for rest in ("_mapping", "_mapping/field/title,kind,notes.stars,pri*"):
         assert wrapper.ok(f"GET /b/{rest}")[world.other] == node.ok(f"GET /{world.whole}/{rest}")[world.whole]
     for fields in ("ti*,kind", "*"):
         theirs = node.ok(f"GET /{world.whole}/_field_caps?fields={fields}")
-        assert wrapper.ok(f"GET /_field_caps?fields={fields}")["fields"] == theirs["fields"]
+        ours = wrapper.ok(f"GET /_field_caps?fields={fields}")["fields"]
+        ours.pop("meta", None)  # the object that `kind` came from
+        assert ours == theirs["fields"]
 
 
 def test_python_callers_get_the_refusal_too(world):

@@ -73,7 +73,9 @@ def _named(name: str, parts: Sequence[Json]) -> list[tuple[str, Json]]:
 
 def _part_options(kind: str, options: Json, inner: Json) -> Json:
     if kind == "cardinality":
-        return {name: options[name] for name in options.keys() & {"field", "script", "missing"}} | {"size": _MOST_DISTINCT}
+        return {name: options[name] for name in options.keys() & {"field", "script", "missing"}} | {
+            "size": _MOST_DISTINCT
+        }
     if kind.endswith("histogram") and "order" in options:
         raise _refusal("order")
     if kind == "terms":

@@ -139,7 +139,7 @@ def _best_suggestions(found: Sequence[Json], options: Json) -> list[Json]:
     """As the cluster merges its shards': a term's frequencies add up, and completions of one text may repeat."""
 
     def order(own: Json) -> tuple[Any, ...]:
-        measures = -own.get("score", own.get("_score", 0)), -own.get("freq", 0)
+        measures = -(own.get("score") or own.get("_score") or 0), -own.get("freq", 0)
         return *(measures[::-1] if options.get("sort") == "frequency" else measures), own["text"]
 
     best: dict[object, Json] = {}

@@ -29,6 +29,10 @@ class Call:
     started: float
     cancelled: Event = field(default_factory=Event)
 
+    def __post_init__(self) -> None:
+        if "index" in self.params:  # the cluster takes this part of the path as a parameter too
+            self.path.setdefault("indices", self.params.pop("index"))
+
     @property
     def indices(self) -> str | None:
         return self.path.get("indices")

@@ -60,6 +60,8 @@ def _documents(call: Call, wanted: Sequence[Json]) -> list[Json | RerankerError]
         options = common | {name: own for name, own in asked.items() if name not in ("_index", "_id")}
         for name in options.keys() - _DOCUMENT_OPTIONS:
             raise InputError(f"[{name}] is not supported in reading a document: remove it")
+        if "stored_fields" in options:
+            options.setdefault("_source", "_source" in as_list(options["stored_fields"]))
         expression, id_ = str(asked.get("_index") or call.indices or ""), str(asked["_id"])
         batch = repr((expression, options))
         batches.setdefault(batch, (expression, options, []))[2].append(id_)
@@ -75,8 +77,7 @@ def _as_asked(found: Json | RerankerError, options: Json) -> Json | RerankerErro
     if "version" in options and "_version" in found and str(found["_version"]) != str(options["version"]):
         message = f"[{found['_id']}]: version conflict, the current version is [{found['_version']}]"
         return Refusal(409, message, "version_conflict_engine_exception")
-    wants_source = options.get("_source", "_source" in as_list(options.get("stored_fields", "_source")))
-    return {name: own for name, own in found.items() if name != "_source" or wants_source is not False}
+    return {name: own for name, own in found.items() if name != "_source" or options.get("_source") is not False}
 
 
 def _batch(call: Call, expression: str, options: Json, ids: list[str]) -> dict[str, Json | RerankerError]:

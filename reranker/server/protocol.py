@@ -39,6 +39,8 @@ _QUERY_STRING = {
     "analyze_wildcard": "analyze_wildcard",
 }  # fmt: skip
 _EVERYTHING: Json = {"match_all": {}}
+# Seconds. The cluster's timeout is only for each shard's search, so callers may set less than any round trip takes.
+_SHORTEST_TIMEOUT = 0.1
 _UNITS = {"nanos": 1e-9, "micros": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -252,6 +254,6 @@ def _seconds(timeout: str | None) -> float:
     if timeout in (None, "-1"):
         return float("inf")
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]+)", str(timeout).strip().lower())
-    if not match or match[2] not in _UNITS or not float(match[1]):
+    if not match or match[2] not in _UNITS:
         raise InputError(f"cannot read [timeout] {timeout!r}: write it as 500ms or 2s")
-    return float(match[1]) * _UNITS[match[2]]
+    return max(float(match[1]) * _UNITS[match[2]], _SHORTEST_TIMEOUT)
