@@ -10,6 +10,7 @@ import msgspec
 from reranker.cluster.connection import path
 from reranker.cluster.messages import Call, SearchResponse, Task, just
 from reranker.dsl.grammar import Json
+from reranker.dsl.source import SourceFilter
 from reranker.engines.engine import Reading
 from reranker.engines.reader import Reader
 from reranker.engines.rows import read_rows
@@ -77,13 +78,18 @@ def one_page(search: SearchState) -> Results | None:
     part = parts_of(search)[0]
     paged = replace(request)
     paged.options, paged.vectors = request.options | {"from": request.from_}, request.vectors
-    reply = _run(search, part, _reader(replace(search, request=paged), part).read_once())
-    hits, total = _hits(search, part, reply), reply.found.total
+    # The pipeline may add fields to a source, so only what we add to it is taken out again.
+    added = tuple(name for name in (*part.key_paths, *search.identity.content) if not search.source.keeps(name))
+    widened = replace(search, request=paged, source=search.source.widened(added))
+    reply = _run(search, part, _reader(widened, part).read_once())
+    hits, total = _hits(widened, part, reply), reply.found.total
     pages = [search.identity.label(hit.url) or place for place, hit in enumerate(hits)]
     if len(set(pages)) < len(pages):
         return None
     for rank, hit in enumerate(hits, request.from_ + 1):
-        hit.ranks[hit.engine], hit.scores[hit.engine], hit.shares[hit.engine] = rank, hit.score, hit.score
+        hit.source = SourceFilter(excludes=added).apply(hit.source)
+        hit.ranks[hit.engine] = rank
+        hit.scores[hit.engine] = hit.shares[hit.engine] = hit.score
     return Results(
         hits,
         total.value if total else len(hits),
