@@ -314,7 +314,8 @@ RENAMED_QUERIES = [
     {"bool": {"must_not": {"range": {"day": {"gte": "1990-01-01"}}}}},
     {"nested": {"path": "notes", "query": {"term": {"notes.stars": 2}}, "inner_hits": {}}},
     {"function_score": {"query": ROSE, "functions": [{"filter": {"term": {"kind": "a"}}, "weight": 2}]}},
-    {"span_first": {"match": {"span_term": {"title": "clay"}}, "end": 1}}, {"intervals": {"title": {"match": {"query": "clay"}}}},
+    {"span_first": {"match": {"span_term": {"title": "clay"}}, "end": 1}},
+    {"intervals": {"title": {"match": {"query": "clay"}}}},
     {"more_like_this": {"like": "clay", "fields": ["title"], "min_term_freq": 1, "min_doc_freq": 1}},
     {"script": {"script": "doc['price'].size() > 0"}},
 ]  # fmt: skip
