@@ -13,6 +13,7 @@ import trustme
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from hosting import relay
 from support import eventually, free_port, http_server, program, urls
 
 from reranker import InputError, Reranker, RerankerError
@@ -111,12 +112,6 @@ def test_callers_credentials_pass_through(proxy, serve):
     assert SECRET not in server.log()
 
 
-def relay(request, url):
-    headers = {"content-type": request.headers["content-type"]}
-    reply = requests.request(request.method, url + request.path, data=request.body, headers=headers)
-    return reply.status_code, reply.content, {}
-
-
 def test_a_caller_learns_nothing_of_engines_that_they_may_not_read(space, serve, write, cli):
     """The node has no security plugin, so a relay refuses what that would."""
     cli("index", write("r.csv", "engine,query,url\nopen,tea,a\nsealed,tea,b\nsealed,teapot plans,c\n"), *space.into)
@@ -171,14 +166,3 @@ def test_sigv4_equals_botocores_signature(space, write, monkeypatch):
         request.context["timestamp"] = seen.headers["x-amz-date"]
         text = signer.string_to_sign(request, signer.canonical_request(request))
         assert signer.signature(text, request) == parts["Signature"]
-
-
-def test_with_forwarded_credentials_keys_come_from_the_source(space, serve, write):
-    """A role that hides `url` leaves the doc values of `url.raw` open."""
-    space.ranked("one", "a", properties={"url": {"type": "text", "fields": {"raw": {"type": "keyword"}}}})
-    with http_server(lambda request: relay(request, space.url)) as marked:
-        config = f'indices = "{space.all}"\n[cluster]\nurl = "{marked.url}"\nforward_credentials = true'
-        url = serve("--config", write("c.toml", config)).url
-        reply = requests.get(f"{url}/_search?q=x", headers={"authorization": "Bearer guest"}).json()
-    assert reply["hits"]["hits"][0]["_fusion"]["url"] == "a"
-    assert not any(b"docvalue_fields" in request.body for request in marked.seen)

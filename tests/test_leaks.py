@@ -1,11 +1,15 @@
 """What a filter or a role hides must stay hidden."""
 
+import json
 import multiprocessing
+from base64 import b64encode
 
 import pytest
 from opensearchpy import OpenSearch, RequestsHttpConnection
+from support import urls
 
-from reranker import Reranker, RerankerError
+from reranker import InputError, Reranker, RerankerError
+from reranker.dsl.safety import check_lookups, unwrapped
 
 TENANTS = ["north", "east", "south", "west"]
 CLIENTS = {
@@ -44,3 +48,42 @@ def test_an_error_repeats_nothing_of_a_hidden_document(space):
     with pytest.raises(RerankerError) as caught:
         reranker.search({"terms_set": {"tag": {"terms": ["x"], "minimum_should_match_script": script}}})
     assert "classified" not in f"{caught.value} {vars(caught.value)}"
+
+
+def test_feedback_does_not_learn_from_a_document_that_an_alias_hides(space, cli, write):
+    texts = {"first": "tea", "second": "tea zebra pad pad", "hidden": "zebra zebra"}
+    lines = "".join(json.dumps({"id": id_, "text": text}) + "\n" for id_, text in texts.items())
+    cli("load", write("d.jsonl", lines), "--model", "feedback", *space.into)
+    alias = space.alias("view", space("feedback"), filter={"terms": {"id": ["first", "second"]}})
+    search = space.reranker(alias)
+    hidden, absent = (search.search("tea", params={"relevant": [id_]}).hits for id_ in ("hidden", "absent"))
+    assert [hit.score for hit in hidden] == [hit.score for hit in absent] and urls(hidden) == ["first", "second"]
+
+
+def collated(source):
+    return {"suggest": {"s": {"text": "tea", "phrase": {"field": "text", "collate": {"query": {"source": source}}}}}}
+
+
+LIKE_ELSEWHERE = {"more_like_this": {"like": {"_index": "elsewhere", "_id": "0"}}}
+WRAPPED = {"wrapper": {"query": b64encode(json.dumps(LIKE_ELSEWHERE).encode()).decode()}}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        collated(json.dumps(LIKE_ELSEWHERE)),
+        collated({"{{clause}}": {"like": {"{{index}}": "elsewhere"}}}),
+        {"aggs": {"a": {"filters": {"filters": {"match": WRAPPED}}}}},
+        {"aggs": {"a": {"new_kind": {"filters": {"match": WRAPPED}}}}},
+        {"search_pipeline": {"request_processors": [{"ml_inference": {"query_template": json.dumps(LIKE_ELSEWHERE)}}]}},
+    ],
+)
+def test_a_lookup_cannot_hide_in_text(body):
+    with pytest.raises(InputError, match="not allowed here"):
+        check_lookups(unwrapped(body), lambda _: False)
+
+
+def test_the_usual_collate_query_passes():
+    query = {"match": {"{{field_name}}": "{{suggestion}}"}}
+    for body in (collated(query), collated(json.dumps(query))):
+        assert check_lookups(body, lambda _: False) is None

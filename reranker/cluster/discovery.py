@@ -11,7 +11,8 @@ from reranker.errors import ClusterError
 from reranker.patterns import matches
 
 Json = dict[str, Any]
-_SETTINGS = "index.max_result_window,index.search.default_pipeline"
+# Every index has the first, so a reply has each index whose settings we may read.
+_SETTINGS = "index.number_of_shards,index.max_result_window,index.search.default_pipeline"
 _OPEN_AND_CLOSED = {"expand_wildcards": "open,closed"}
 
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from reranker.dsl.grammar import Json, as_list, has_key, is_elastic_knn
+from reranker.dsl.grammar import VECTOR_QUERIES, Json, Walker, as_list, has_key, is_elastic_knn
 from reranker.errors import InputError
 
-_VECTOR_QUERIES = {"knn", "neural"}
-_HOLD_QUERIES = {"must", "should", "filter", "queries", "query", "positive", "organic"}
+_USUAL_SIZE = 10
 
 
 def filtered(query: Json, filters: list[Json]) -> Json:
@@ -16,45 +15,71 @@ def filtered(query: Json, filters: list[Json]) -> Json:
     hybrid = query.get("hybrid")
     if isinstance(hybrid, dict) and len(query) == 1:
         return {"hybrid": hybrid | {"queries": [filtered(part, filters) for part in as_list(hybrid.get("queries"))]}}
-    if has_key(query, {"hybrid"}) and _has_hybrid(query):
-        raise InputError("[hybrid] inside another query cannot be filtered: make it the outermost query")
+    check_hybrid(query)
     return {"bool": {"must": query, "filter": filters}}
 
 
+def check_hybrid(query: Json) -> None:
+    """For a query that will be filtered, by us or by an alias."""
+    if query.keys() != {"hybrid"} and has_key(query, {"hybrid"}):
+        _NoHybrid().query(query)
+
+
+def with_k(query: Json, size: int) -> Any:
+    """Elasticsearch's `knn` query takes `k` from the request's size, which is 0 in our request for the facets."""
+    return _ExplicitK(size or _USUAL_SIZE).query(query) if has_key(query, {"knn"}) else query
+
+
 def with_vector_filters(query: Any, filters: list[Json]) -> Any:
-    """The query with the filters inside each vector search, so that all `k` neighbours pass them."""
-    if isinstance(query, list):
-        return [with_vector_filters(part, filters) for part in query]
-    if not filters or not isinstance(query, dict):
-        return query
-    return {name: _clause(name, body, filters) for name, body in query.items()}
+    """The query, or list of queries, with the filters inside each vector search, so that all `k` neighbours pass."""
+    return _VectorFilters(filters).query(query) if query and filters else query
 
 
 def with_section_filters(body: Json, filters: list[Json]) -> Json:
     """Elasticsearch's `knn` and `retriever` stand beside the query, so its filters do not reach them."""
-    if filters and "knn" in body:
-        body = body | {"knn": [_with_filter(search, filters) for search in as_list(body["knn"])]}
-    if filters and "retriever" in body:
-        body = body | {"retriever": _retriever(body["retriever"], filters)}
-    if filters and "sub_searches" in body:
+    if not filters or body.keys().isdisjoint(("knn", "retriever", "sub_searches")):
+        return body
+    if "sub_searches" in body:
         raise InputError("[sub_searches] cannot be filtered: use [retriever]")
+    if has_key(body.get("collapse"), {"inner_hits"}):  # the cluster finds those by the query alone
+        raise InputError("[inner_hits] of [collapse] cannot be filtered beside [knn] or [retriever]: use a knn query")
+    if "knn" in body:
+        body = body | {"knn": _knn_searches(body["knn"], filters)}
+    if "retriever" in body:
+        body = body | {"retriever": _retriever(body["retriever"], filters)}
     return body
 
 
-def _has_hybrid(query: Any) -> bool:
-    clauses = [(name, body) for part in as_list(query) if isinstance(part, dict) for name, body in part.items()]
-    inner = (body[slot] for _, body in clauses if isinstance(body, dict) for slot in _HOLD_QUERIES & body.keys())
-    return any(name == "hybrid" for name, _ in clauses) or any(map(_has_hybrid, inner))
+class _NoHybrid(Walker):
+    """OpenSearch 3 keeps only the first filter around a `hybrid` query, which may be the caller's and not ours."""
 
-
-def _clause(name: str, body: Any, filters: list[Json]) -> Any:
-    if not isinstance(body, dict):
+    def clause(self, name: str, body: Any) -> Any:
+        if name == "hybrid":
+            raise InputError("[hybrid] inside another query cannot be filtered: make it the outermost query")
         return body
-    if is_elastic_knn(name, body):
-        return _with_filter(body, filters)
-    if name in _VECTOR_QUERIES:
-        return {field: _with_filter(options, filters) for field, options in body.items()}
-    return body | {slot: with_vector_filters(body[slot], filters) for slot in _HOLD_QUERIES & body.keys()}
+
+
+class _ExplicitK(Walker):
+    def __init__(self, k: int) -> None:
+        self._k = k
+
+    def clause(self, name: str, body: Any) -> Any:
+        if not is_elastic_knn(name, body):
+            return body
+        most = body.get("num_candidates")
+        return {"k": min(self._k, most) if isinstance(most, int) else self._k} | body
+
+
+class _VectorFilters(Walker):
+    def __init__(self, filters: list[Json]) -> None:
+        self._filters = filters
+
+    def clause(self, name: str, body: Any) -> Any:
+        if is_elastic_knn(name, body):
+            return _with_filter(body, self._filters)
+        if name in VECTOR_QUERIES and isinstance(body, dict):
+            return {field: _with_filter(options, self._filters) for field, options in body.items()}
+        return body
 
 
 def _with_filter(options: Any, filters: list[Json]) -> Any:
@@ -63,13 +88,26 @@ def _with_filter(options: Any, filters: list[Json]) -> Any:
     return options | {"filter": {"bool": {"filter": [*as_list(options.get("filter")), *filters]}}}
 
 
+def _section(options: Json, filters: list[Json]) -> Any:
+    """A search that stands beside the query. Its own queries may be vector searches too."""
+    queries = {slot: with_vector_filters(options[slot], filters) for slot in ("query", "filter") if slot in options}
+    return _with_filter(options | queries, filters)
+
+
+def _knn_searches(given: Any, filters: list[Json]) -> list[Json]:
+    """With an empty list there would be no place for the filters, and the cluster would match every document."""
+    searches = as_list(given)
+    if not searches or not all(isinstance(search, dict) for search in searches):
+        raise InputError("[knn] holds no vector search: give one, or remove it")
+    return [_section(search, filters) for search in searches]
+
+
 def _retriever(retriever: Any, filters: list[Json]) -> Json:
     match retriever:
         case {"standard": dict(options)} if len(retriever) == 1:
-            query = with_vector_filters(options.get("query", {"match_all": {}}), filters)
-            return {"standard": _with_filter(options | {"query": query}, filters)}
+            return {"standard": _section({"query": {"match_all": {}}} | options, filters)}
         case {"knn": dict(options)} if len(retriever) == 1:
-            return {"knn": _with_filter(options, filters)}
+            return {"knn": _section(options, filters)}
         case {"rrf": {"retrievers": list(parts)} as options} if len(retriever) == 1:
             return {"rrf": {**options, "retrievers": [_retriever(part, filters) for part in parts]}}
     raise InputError("this [retriever] cannot be filtered: use standard, knn or rrf")

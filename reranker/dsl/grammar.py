@@ -13,19 +13,21 @@ TEXT_QUERIES = {
 KEYED_BY_FIELD = {
     "match", "match_phrase", "match_phrase_prefix", "match_bool_prefix", "term", "terms", "terms_set", "range",
     "prefix", "wildcard", "regexp", "fuzzy", "geo_distance", "geo_bounding_box", "geo_polygon", "geo_shape", "xy_shape",
-    "knn", "neural", "neural_sparse", "gauss", "exp", "linear", "_geo_distance",
+    "span_term", "knn", "neural", "neural_sparse", "gauss", "exp", "linear", "_geo_distance",
 }  # fmt: skip
 QUERIES = TEXT_QUERIES | KEYED_BY_FIELD | {
     "bool", "dis_max", "boosting", "constant_score", "function_score", "script_score", "script", "nested", "hybrid",
     "pinned", "match_all", "match_none", "ids", "exists", "rank_feature", "distance_feature", "semantic",
-    "sparse_vector",
+    "sparse_vector", "span_near", "span_or",
 }  # fmt: skip
+VECTOR_QUERIES = {"knn", "neural"}  # these find the k nearest, among the documents that pass their own filter
 AGGREGATIONS = {
     "terms", "multi_terms", "rare_terms", "range", "date_range", "ip_range", "histogram", "date_histogram",
     "auto_date_histogram", "variable_width_histogram", "filter", "filters", "adjacency_matrix", "missing", "nested",
     "reverse_nested", "composite", "sampler", "diversified_sampler", "geo_distance", "geohash_grid", "geotile_grid",
     "geohex_grid", "min", "max", "sum", "avg", "weighted_avg", "stats", "extended_stats", "value_count", "cardinality",
     "percentiles", "percentile_ranks", "median_absolute_deviation", "geo_bounds", "geo_centroid", "top_hits",
+    "boxplot", "matrix_stats", "string_stats", "top_metrics",
 }  # fmt: skip
 # These read the results of other aggregations, and never a document.
 PIPELINE_AGGREGATIONS = {
@@ -36,26 +38,30 @@ PIPELINE_AGGREGATIONS = {
 
 _SUBQUERIES = {
     "query", "must", "should", "filter", "must_not", "queries", "positive", "negative", "organic", "post_filter",
-    "highlight_query", "rescore_query", "nested_filter", "background_filter",
+    "highlight_query", "rescore_query", "nested_filter", "background_filter", "clauses",
 }  # fmt: skip
 _FIELD_NAMES = {"field", "path", "nested_path", "default_field", "minimum_should_match_field"}
 _FIELD_LISTS = {"fields", "matched_fields", "docvalue_fields", "stored_fields", "_source", "includes", "excludes"}
 _SCRIPTS = {"script", "minimum_should_match_script", "script_fields", "_script", "runtime_mappings", "derived"}
 _SECTIONS = {
     "highlight", "collapse", "inner_hits", "functions", "field_value_factor", "random_score", "script_score", "nested",
-    "slice", "knn", "retriever", "retrievers", "standard", "rrf", "weight", "direct_generator",
+    "slice", "knn", "retriever", "retrievers", "standard", "rrf", "weight", "direct_generator", "metrics",
 }  # fmt: skip
 _DECAYS = {"gauss", "exp", "linear"}
 # These stand beside the field's name in a clause that is keyed by it.
 _BESIDE_FIELD = {
     "terms": {"boost", "_name", "value_type"},
     "geo_distance": {"boost", "_name", "distance", "distance_type", "validation_method", "ignore_unmapped"},
-    "_geo_distance": {"order", "unit", "mode", "distance_type", "ignore_unmapped", "nested"},
+    "_geo_distance": {"order", "unit", "mode", "distance_type", "ignore_unmapped", "nested", "nested_filter"},
 }
 
 
 class Walker:
-    """Rebuilds a search body. A subclass changes or refuses parts of it in the first five methods."""
+    """Rebuilds a search body. A subclass changes or refuses parts of it in the first six methods."""
+
+    def clause(self, name: str, body: Any) -> Any:
+        """A query that the grammar has, after its parts were walked."""
+        return body
 
     def field(self, name: str) -> str:
         return name
@@ -86,8 +92,8 @@ class Walker:
         if name not in QUERIES:
             return self.unknown(name, body)
         if name in KEYED_BY_FIELD and not is_elastic_knn(name, body):
-            return self._keyed(name, body)
-        return self._options(name, body)
+            return self.clause(name, self._keyed(name, body))
+        return self.clause(name, self._options(name, body))
 
     def _keyed(self, owner: str, body: Any) -> Any:
         def walk(one: Json) -> Json:

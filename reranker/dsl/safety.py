@@ -4,16 +4,16 @@ from base64 import b64decode
 from collections.abc import Callable
 from typing import Any
 
-from reranker.dsl.grammar import Json, Walker, as_list, objects
+from reranker.dsl.grammar import TEXT_QUERIES, VECTOR_QUERIES, Json, Walker, as_list, has_key, objects
 from reranker.errors import InputError
 from reranker.formats.text import DEEPEST, decode_json
 
 # Options that look only at the documents that match. Scripts, suggesters, `rewrite`, `profile` and the like are not
-# here, because they can read an index's whole dictionary.
+# here, because they can read an index's whole dictionary. These hold plain values, so no query can hide in one.
 _SAFE_OPTIONS = frozenset(
     """
     from size timeout search_after track_total_hits track_scores terminate_after version seq_no_primary_term
-    stats indices_boost include exclude format include_unmapped fields docvalue_fields stored_fields _source name id max
+    stats exclude format include_unmapped fields docvalue_fields stored_fields _source name id max
     window_size query_weight rescore_query_weight score_mode max_concurrent_group_searches include_named_queries_score
 
     query value values terms boost _name operator default_operator minimum_should_match analyzer quote_analyzer lenient
@@ -21,38 +21,58 @@ _SAFE_OPTIONS = frozenset(
     fuzziness prefix_length transpositions fuzzy_transpositions fuzzy_prefix_length analyze_wildcard case_insensitive
     allow_leading_wildcard enable_position_increments escape quote_field_suffix max_determinized_states wildcard
     gt gte lt lte to include_lower include_upper relation time_zone negative_boost ignore_unmapped value_type ids
-    index path routing boost_mode max_boost weight factor modifier missing seed origin scale offset decay pivot
-    multi_value_mode saturation log sigmoid
+    index path routing boost_mode max_boost weight factor modifier missing seed scale offset decay pivot
+    multi_value_mode flags_value term prefix in_order
 
-    lat lon distance distance_type validation_method top_left top_right bottom_left bottom_right top left bottom right
-    wkt points shape coordinates unit bounds precision wrap_longitude
+    lat lon distance distance_type validation_method top left bottom right wkt coordinates unit precision wrap_longitude
 
-    vector k max_distance method_parameters oversample_factor expand_nested_docs query_text model_id query_tokens
+    vector k max_distance oversample_factor expand_nested_docs query_text query_image model_id inference_id
     query_vector num_candidates similarity pagination_depth rank_constant rank_window_size
 
-    order mode unmapped_type numeric_type max_children
+    mode unmapped_type numeric_type max_children
 
     pre_tags post_tags tags_schema encoder fragment_size number_of_fragments fragmenter no_match_size phrase_limit
     require_field_match boundary_scanner boundary_chars boundary_max_scan boundary_scanner_locale max_analyzer_offset
-    max_analyzed_offset force_source highlight_filter
+    max_analyzed_offset force_source highlight_filter fragment_offset
 
-    shard_size show_term_doc_count_error collect_mode execution_hint max_doc_count ranges keyed interval buckets after
-    calendar_interval fixed_interval minimum_interval extended_bounds hard_bounds other_bucket other_bucket_key
-    separator missing_bucket missing_order precision_threshold percents tdigest hdr compression sigma max_docs_per_value
+    shard_size show_term_doc_count_error collect_mode execution_hint max_doc_count keyed interval buckets
+    calendar_interval fixed_interval minimum_interval other_bucket other_bucket_key show_distribution
+    separator missing_bucket missing_order precision_threshold percents compression sigma max_docs_per_value
+    """.split()  # noqa: SIM905
+)
+# These may hold objects, which the cluster reads as data.
+_SAFE_DATA = frozenset(
+    """
+    indices_boost include order origin saturation log sigmoid ranges after extended_bounds hard_bounds tdigest hdr
+    top_left top_right bottom_left bottom_right points shape bounds method_parameters query_tokens rescore_vector
     """.split()  # noqa: SIM905
 )
 _EXPANSIONS = 50  # the cluster's default. With fewer, one hidden word can crowd out a visible one.
+_SCORE_PROCESSORS = {"normalization-processor", "score-ranker-processor"}  # they combine a hybrid query's scores
+_FILTERED_SECTIONS = {"query", "knn", "retriever"}  # where dsl/filtering.py reaches each vector search
+_FIXES = {
+    "max_expansions": f"set it to {_EXPANSIONS} or more",
+    "fuzzy_max_expansions": f"set it to {_EXPANSIONS} or more",
+    "min_doc_count": "set it to 1 or more",
+    "search_pipeline": "make it the index's default pipeline",
+    **dict.fromkeys(VECTOR_QUERIES, "move it into [query]"),
+}
 _POINTS_AT_DOCUMENT = {"id", "_id", "path", "doc", "query", "field"}
+_HOLD_QUERY_AS_TEXT = {"template", "wrapper", "query_template"}
 
 
 class _FilteredEngine(Walker):
-    def __init__(self, engine: str) -> None:
-        self._engine = engine
+    def __init__(self, engine: str, allows_vectors: bool) -> None:
+        self._engine, self._allows_vectors = engine, allows_vectors
 
     def refusal(self, name: str) -> InputError:
-        return InputError(
-            f"[{name}] is not allowed here: the engine {self._engine} is filtered, and it could read past the filter"
-        )
+        why = f"it could read past the filter on the engine {self._engine}"
+        return InputError(f"[{name}] is not allowed here, as {why}: {_FIXES.get(name, 'remove it')}")
+
+    def clause(self, name: str, body: Any) -> Any:
+        if name in VECTOR_QUERIES and not self._allows_vectors:
+            raise self.refusal(name)
+        return body
 
     def script(self, name: str, script: Any) -> Any:
         if script:
@@ -63,14 +83,16 @@ class _FilteredEngine(Walker):
         raise self.refusal(name)
 
     def option(self, owner: str, name: str, value: Any) -> Any:
-        if name not in _SAFE_OPTIONS and not _is_safe_value(owner, name, value):
+        is_plain = name in _SAFE_OPTIONS and next(objects(value), None) is None
+        if not (is_plain or name in _SAFE_DATA or _is_safe_value(owner, name, value)):
             raise self.refusal(name)
         return value
 
 
 def check_filtered(body: Json, engine: str) -> None:
-    """Allows only what is known to stay inside the engine's filter."""
-    _FilteredEngine(engine).body(body)
+    """Allows in a search body only what is known to stay inside a filter. The error names the `engine`."""
+    for name, part in body.items():
+        _FilteredEngine(engine, allows_vectors=name in _FILTERED_SECTIONS).body({name: part})
 
 
 def _is_safe_value(owner: str, name: str, value: Any) -> bool:
@@ -81,12 +103,22 @@ def _is_safe_value(owner: str, name: str, value: Any) -> bool:
         case "max_expansions" | "fuzzy_max_expansions":
             return isinstance(value, int) and value >= _EXPANSIONS
         case "rewrite" | "fuzzy_rewrite":
-            return bool(value == "constant_score")
-        case "min_score":  # inside a query, it computes scores before the filter, and those can fail
-            return owner == "search"
+            return value in ("constant_score", "constant_score_blended")
+        case "min_score":  # in `function_score`, it computes scores before the filter, and those can fail
+            return owner in ("search", "standard", *VECTOR_QUERIES)
+        case "search_pipeline":
+            return _only_combines_scores(value)
         case "explain" | "profile" | "suggest" | "ext":
             return not value
     return False
+
+
+def _only_combines_scores(pipeline: Any) -> bool:
+    """Other processors can rewrite the query, and a stored pipeline may have any."""
+    if not isinstance(pipeline, dict) or not pipeline.keys() <= {"description", "phase_results_processors"}:
+        return False
+    processors = as_list(pipeline.get("phase_results_processors"))
+    return bool(processors) and all(isinstance(own, dict) and own.keys() <= _SCORE_PROCESSORS for own in processors)
 
 
 class _UnknownClauses(Walker):
@@ -94,18 +126,30 @@ class _UnknownClauses(Walker):
         return self.unknown(name, script) if name in ("runtime_mappings", "derived") else script
 
     def option(self, owner: str, name: str, value: Any) -> Any:
-        return (
-            self.unknown(name, value) if owner in ("search", "retriever", "knn") and name != "indices_boost" else value
-        )
+        if name == "collate" and not _is_text_template(value):
+            raise InputError("[collate] is not allowed here with this query: give one match query as its source")
+        if owner in ("search", "retriever", "knn") and name != "indices_boost":
+            return self.unknown(name, value)
+        return value
 
     def unknown(self, name: str, body: Any) -> Any:
-        if name == "template":
-            raise InputError("[template] is not allowed here: the query inside cannot be checked. Send it plainly")
+        if name in _HOLD_QUERY_AS_TEXT or has_key(body, {"wrapper", "query_template"}):
+            raise InputError(f"[{name}] is not allowed here: the query inside cannot be checked. Send it plainly")
         for part in objects(body):
             checked = set() if _POINTS_AT_DOCUMENT.isdisjoint(part) else {"index", "_index"}  # by their shape
             if any(key.endswith(("index", "indices")) for key in part.keys() - checked):
                 raise InputError(f"[{name}] is not allowed here: it names an index")
         return body
+
+
+def _is_text_template(collate: Any) -> bool:
+    """A phrase suggester's `collate` is a template. One that starts as a text query cannot turn into a lookup."""
+    match collate:
+        case {"query": {"source": dict(source)}}:
+            return source.keys() <= TEXT_QUERIES
+        case {"query": {"source": str(source)}}:
+            return any("".join(source.split()).startswith(f'{{"{name}":') for name in TEXT_QUERIES)
+    return False
 
 
 def check_lookups(body: Json, is_open: Callable[[str], bool]) -> None:
@@ -145,4 +189,5 @@ def unwrapped(part: Any, depth: int = 0) -> Any:
             return unwrapped(decode_json(b64decode(wrapper["query"], validate=True)), depth + 1)
         except (ValueError, TypeError):
             raise InputError("[wrapper] must hold a query as base64 of JSON") from None
-    return {name: unwrapped(value, depth + 1) for name, value in part.items()}
+    # In a text query, `wrapper` is the name of a field. One that is a query after all is refused when it is checked.
+    return {name: value if name in TEXT_QUERIES else unwrapped(value, depth + 1) for name, value in part.items()}

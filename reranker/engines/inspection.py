@@ -19,6 +19,8 @@ from reranker.patterns import matches
 # For one cluster: its targets by name, or why they are not known.
 Discovered = Mapping[str, Target] | ClusterError
 _VECTOR_TYPES = ("knn_vector", "dense_vector")
+_RECORDED_FIELDS = {"query", "query.raw", "query_id", "title", "snippet"}
+_GRANT_MAPPINGS = "grant indices:admin/mappings/get on it"
 
 
 def inspect(config: Config, name: str | None, target: str, discovered: Discovered, forwards: bool = False) -> Engine:
@@ -53,7 +55,9 @@ class _Inspection:
     def engine(self, forwards: bool) -> Engine:
         parts, settings = self._parts, [own for part in self._parts for own in part.settings.values()]
         key = self._key_field()
-        if key and forwards:  # a role that hides `url` leaves the doc values of `url.raw` open
+        # A role that hides or masks `url` leaves the doc values of `url.raw` open. No API says whether a role does,
+        # so a user who may not even read the settings counts as one who may have such a role.
+        if key and (forwards or (key.values != key.path and not settings)):
             key = key._replace(values=None, is_in_source=True)
         is_single = len(parts) == 1 and "*" not in self._target
         common: dict[str, Any] = {
@@ -126,10 +130,13 @@ class _Inspection:
 
     def _live_mistakes(self, key: KeyField | None) -> Iterator[InputError]:
         settings, target = self._settings, self._target
+        may_be_ours = any(FROM_FIELD_CAPS in mapping for mapping in self._mappings.values())
+        if may_be_ours and self._types.keys() == _RECORDED_FIELDS:
+            yield InputError(f"{target} holds recorded results, and its mapping cannot be read: {_GRANT_MAPPINGS}")
         if key is None:
             fix = f"set `key` to one of {some(['_id', *self._stored_fields()])}"
-            if any(FROM_FIELD_CAPS in mapping for mapping in self._mappings.values()):
-                fix += ". If reranker made this index, grant indices:admin/mappings/get on it"
+            if may_be_ours:
+                fix += f". If reranker made this index, {_GRANT_MAPPINGS}"
             yield MissingFieldError(f"{target} has no key field {self._key!r}: {fix}")
         if settings.fields and self._absent(settings.fields) == settings.fields:
             yield self._no_field(settings.fields[0], "fields")
@@ -137,6 +144,10 @@ class _Inspection:
             yield self._no_field(own, "rename")
         if len(set(settings.rename.values())) < len(settings.rename):
             yield InputError(f"the engine {self._name} renames two fields to the same one: remove one")
+        yield from self._vector_mistakes()
+
+    def _vector_mistakes(self) -> Iterator[InputError]:
+        settings, target = self._settings, self._target
         if settings.vector and settings.template:
             yield InputError(f"the engine {self._name} has both a vector and a template: keep one")
         if settings.vector and self._types and self._types.get(settings.vector.field) not in _VECTOR_TYPES:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from reranker.cluster.connection import path
 from reranker.cluster.messages import Call, Search, Task, encode, item_error
 from reranker.config import VectorConfig
-from reranker.dsl.filtering import filtered, with_vector_filters
+from reranker.dsl.filtering import check_hybrid, filtered, with_k, with_vector_filters
 from reranker.dsl.grammar import Json, as_list
 from reranker.dsl.rename import Renamer
 from reranker.dsl.source import SourceFilter
@@ -106,7 +106,13 @@ class LiveEngine(Engine):
 
     def all_filters(self, request: SearchRequest) -> list[Json]:
         """Its own and the request's."""
-        return [*self.filters, *(self.renamer.query(request.filters) if self.renamer else request.filters)]
+        return [*self.filters, *self.callers_filters(request.filters)]
+
+    def callers_filters(self, filters: list[Json]) -> list[Json]:
+        """In the engine's own names. A vector search among them looks only at what the engine's filters let through."""
+        own = self.renamer.query(filters) if self.renamer else filters
+        within: list[Json] = with_vector_filters(own, self.filters + as_list(self.alias_filter))
+        return within
 
     def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
         """The query with all its filters, for a list of `size` documents. Only feedback needs requests to build it."""
@@ -115,7 +121,9 @@ class LiveEngine(Engine):
             return None
         query, filters = self.words_query(request), self.all_filters(request)
         if not request.is_repeatable:
-            query = with_vector_filters(query, filters + as_list(self.alias_filter))
+            query = with_vector_filters(with_k(query, size), filters + as_list(self.alias_filter))
+            if self.has_filtered_alias:
+                check_hybrid(query)
         return filtered(query, filters)
 
     def words_query(self, request: SearchRequest) -> Json:
@@ -154,7 +162,7 @@ class TemplateEngine(LiveEngine):
     def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
         yield from ()
         words = self._words(request)
-        filters = self.all_filters(request) + _demands(self, words)
+        filters = self.all_filters(request) + self.callers_filters(as_list(words.filter))
         own = {"query": words.text, "filter": {"bool": {"filter": filters + as_list(self.alias_filter)}}}
         return filtered(templates.fill(self.settings.template or {}, (request.params or {}) | own), filters)
 
@@ -192,7 +200,7 @@ class ModelEngine(LiveEngine):
         filters = self.all_filters(request)
         if self.retrieval_model.expansion:
             words = self.words(request, f"the feedback engine {self.name}", strict=True)
-            filters += _demands(self, words)
+            filters += self.callers_filters(as_list(words.filter))
             relevant = (request.params or {}).get("relevant")
             params = {"preference": request.preference, "search_type": str(self.search_type)}
             query = yield from expanded(self.retrieval_model, self.target, params, words.text, filters, relevant)
@@ -234,15 +242,10 @@ class VectorEngine(LiveEngine):
 
     def query(self, request: SearchRequest, size: int) -> Task[Json | None]:
         yield from ()
-        filters = self.all_filters(request) + _demands(self, self.text(request))
+        filters = self.all_filters(request) + self.callers_filters(as_list(self.text(request).filter))
         field, vector, k = self.vector.field, request.vectors[self.scale.name], max(size, 1)
         query: Json = {"knn": {field: {"vector": vector, "k": k}}}
         if self.field_types.get(field) == "dense_vector":
             query = {"knn": {"field": field, "query_vector": vector, "k": k, "num_candidates": k}}
         inside: Json = with_vector_filters(query, filters + as_list(self.alias_filter))
         return inside
-
-
-def _demands(engine: LiveEngine, words: QueryText) -> list[Json]:
-    """What the caller's DSL demands besides its words."""
-    return as_list(words.filter and engine.translated({"query": words.filter})["query"])

@@ -117,7 +117,7 @@ def expanded(
         relevant = [hit["_id"] for hit in (yield Search(target, body, params)).hits]
     elif not isinstance(relevant, list | tuple):
         raise InputError("the param 'relevant' must be a list of document ids")
-    elif filters:  # term vectors ignore filters
+    else:  # term vectors ignore filters, also an alias's
         query = {"bool": {"filter": [{"ids": {"values": list(map(str, relevant))}}, *filters]}}
         body = {"query": query, "size": len(relevant), "_source": False}
         relevant = [hit["_id"] for hit in (yield Search(target, body, params)).hits]
