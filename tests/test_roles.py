@@ -59,6 +59,11 @@ def test_the_read_role_searches_as_the_administrator_does(secured, site, pattern
         assert [(row["size"], row["problem"]) for row in reader.describe()] == [(6, None)] * 2
 
 
+def test_the_read_role_searches_an_index_that_has_no_fields_yet(secured, own_space):
+    with reranker_of(cluster=secured.user(own_space.all).url, indices=own_space.index("new", [], {})) as search:
+        assert search.search("tea").failures == {}
+
+
 def test_the_read_role_serves_words_and_vectors(secured, site):
     user = secured.user(site("docs"))
     with embedding_service() as service:
@@ -211,7 +216,9 @@ def test_hidden_and_masked_fields_show_nowhere(secured, own_space, limit):
         for body in bodies:
             assert "classified" in ask(url, "_search", body, owner).text
             reply = ask(url, "_search", body, user)
-            assert reply.ok and ids(reply.json()) and "classified" not in reply.text, (body, reply.text)
+            on_node = ask(user.url, f"{own_space.all}/_search", body | {"ext": {}})  # it cannot sort by a masked field
+            assert reply.ok == on_node.ok and "classified" not in reply.text, (body, reply.text)
+            assert "sort" in body or ids(reply.json())
         for path in ("_search?scroll=1m", f"{own_space('a')}/_doc/0"):
             reply = ask(url, path, user=user)
             assert reply.ok and "classified" not in reply.text, reply.text
@@ -255,3 +262,16 @@ def test_a_default_search_pipeline_sees_whole_documents(secured, own_space, acti
             ]
             assert ids(answer(url, "_search", body)) == ids(theirs) != []
     own_space.client.transport.perform_request("DELETE", pipeline)
+
+
+@pytest.mark.parametrize("limit", [{"dls": {"term": {"public": True}}}, {"masked_fields": ["text"]}], ids=min)
+def test_word_counts_obey_the_role_of_the_configs_own_user(secured, own_space, limit):
+    """The user sees two documents, and two have text. That must not pass for a sign that none is hidden."""
+    documents = [{"url": "a", "text": "tea", "public": True}, {"url": "b", "public": True}]
+    hidden = {"url": "c", "text": "zebra"}
+    for name in "ab":
+        own_space.index(name, [*documents, hidden] if "dls" in limit else [documents[0], hidden])
+    with reranker_of(cluster=secured.user(own_space.all, **limit).url, indices=own_space.all) as search:
+        guesses = [search.search(f"tea {word}", explain=True).selection for word in ("zebra", "okapi")]
+    assert guesses[0] == guesses[1]
+    assert "zebra" in str(own_space.reranker().search("tea zebra", explain=True).selection)

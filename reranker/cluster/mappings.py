@@ -68,7 +68,8 @@ def from_field_caps(reply: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name, by_type in sorted(reply.get("fields", {}).items()):
         parent, _, last = name.rpartition(".")
         for kind, about in by_type.items():
-            if kind in ("unmapped", "object", "nested") or kind.startswith("_") or about.get("metadata_field"):
+            is_metadata = about.get("metadata_field") or kind.startswith("_") or name == "_doc_count"
+            if is_metadata or kind in ("unmapped", "object", "nested"):
                 continue
             for own in (properties[index] for index in about.get("indices") or properties):
                 if parent in own:

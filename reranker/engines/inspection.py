@@ -55,9 +55,10 @@ class _Inspection:
     def engine(self, forwards: bool) -> Engine:
         parts, settings = self._parts, [own for part in self._parts for own in part.settings.values()]
         key = self._key_field()
-        # A role that hides or masks `url` leaves the doc values of `url.raw` open. No API says whether a role does,
-        # so a user who may not even read the settings counts as one who may have such a role.
-        if key and (forwards or (key.values != key.path and not settings)):
+        # No API says whether a role hides anything. One that may not even read the settings is taken to.
+        may_be_limited = not settings
+        # A role that hides or masks `url` leaves the doc values of `url.raw` open.
+        if key and (forwards or (may_be_limited and key.values != key.path)):
             key = key._replace(values=None, is_in_source=True)
         is_single = len(parts) == 1 and "*" not in self._target
         common: dict[str, Any] = {
@@ -78,6 +79,7 @@ class _Inspection:
         }
         if self._is_recorded:
             return RecordedEngine(**common)
+        common["may_be_limited"] = may_be_limited
         if self._settings.template:
             return TemplateEngine(**common)
         if self._settings.vector:
@@ -132,7 +134,7 @@ class _Inspection:
         settings, target = self._settings, self._target
         may_be_ours = any(FROM_FIELD_CAPS in mapping for mapping in self._mappings.values())
         if may_be_ours and self._types.keys() == _RECORDED_FIELDS:
-            yield InputError(f"{target} holds recorded results, and its mapping cannot be read: {_GRANT_MAPPINGS}")
+            yield MissingFieldError(f"{target} is recorded, and its mapping cannot be read: {_GRANT_MAPPINGS}")
         if key is None:
             fix = f"set `key` to one of {some(['_id', *self._stored_fields()])}"
             if may_be_ours:

@@ -31,6 +31,8 @@ class LiveEngine(Engine):
     search_type: ClassVar[str | None] = None
     finds_neighbours: ClassVar[bool] = False
 
+    may_be_limited: bool = False  # the config's own user may have a role that hides documents or fields
+
     @property
     def scale(self) -> Scale:
         return Scale("words")
