@@ -177,6 +177,16 @@ def test_what_could_read_past_the_filter_is_refused(worlds):
         assert "not allowed here" in own.send("a/_search/template", {"source": body}).text, body
 
 
+def test_suggestions_and_global_facets_tell_nothing(worlds):
+    def guess(own, word):
+        suggest = {"s": {"text": f"{word}s", "term": {"field": "text", "suggest_mode": "always"}}}
+        everywhere = {"global": {}, "aggs": {"tags": {"terms": {"field": "tag"}}}}
+        bodies = [{"suggest": suggest}, {"aggs": {"all": everywhere}}]
+        return [own.send("a,b/_search", own.limited(body)) for body in bodies]
+
+    seen(worlds, guess)
+
+
 def test_an_error_tells_nothing(worlds):
     def fail(own, word):
         query = {"function_score": {"query": {"term": {"tag": word}}, "field_value_factor": {"field": "level"}}}

@@ -187,6 +187,27 @@ def test_a_callers_hybrid_query_is_filtered_in_each_part(opensearch, way):
     assert scored(through(opensearch, way, body).json()) == scored(theirs) and len(ids(theirs)) == 10
 
 
+def test_hybrid_takes_the_indexs_default_pipeline_and_gives_facets(opensearch):
+    space, pipeline = opensearch.space, f"/_search/pipeline/{opensearch.space('mix')}"
+    space.client.transport.perform_request("PUT", pipeline, body=NORMALIZED)
+    documents = [
+        {"url": str(n), "text": "tea" + " pad" * n, "odd": n % 2 == 1, "v": direction(n / 9)} for n in range(9)
+    ]
+    index = space.index("mixed", documents, {"v": LUCENE}, knn=True, **{"search.default_pipeline": space("mix")})
+    parts = [{"bool": {"must": part, "filter": ODD}} for part in (TEA, knn(opensearch, k=2, filter=ODD))]
+    facets = {"aggs": {"odd": {"terms": {"field": "odd"}}}}
+    theirs = answer(space.url, f"{index}/_search", {"query": {"hybrid": {"queries": parts}}} | facets)
+    with hosted(cluster=space.url, engines={"odd": {"index": index, "filter": ODD}}) as url:
+        ours = answer(url, "_search", {"query": {"hybrid": {"queries": [TEA, knn(opensearch, k=2)]}}} | facets)
+    space.client.transport.perform_request("DELETE", pipeline)
+    assert scored(ours) == scored(theirs) != [] and ours["aggregations"] == theirs["aggregations"]
+
+
+def test_a_vector_search_in_a_requests_filter_sees_only_what_the_engine_does(site):
+    reply = answer(site.url, "config/_search", {"query": TEA, "ext": {"fusion": {"filter": knn(site, k=4)}}})
+    assert sorted(ranks(reply)) == [17, 19, 21, 23]
+
+
 @pytest.mark.parametrize("way", FILTERED)
 def test_hybrid_inside_another_query_never_shows_a_hidden_document(opensearch, way):
     query = {"bool": {"must": {"hybrid": {"queries": [TEA]}}, "filter": {"match_all": {}}}}
