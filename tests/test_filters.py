@@ -167,12 +167,13 @@ def test_ordinary_searches_work_and_tell_nothing(worlds):
 
 def test_what_could_read_past_the_filter_is_refused(worlds):
     own = worlds[0]
-    if "role" in own.way:
-        pytest.skip("under a role the cluster judges these, and the caller could send them there")
-    for body in map(own.limited, prying(HIDDEN_WORD)):
+    bodies = [own.limited(body) for body in prying(HIDDEN_WORD)]
+    if "role" in own.way:  # which no pipeline can lift
+        bodies = [body for body in bodies if "search_pipeline" not in body]
+    for body in bodies:
         assert "not allowed here" in own.send("a,b/_search", body).text, body
         assert "not allowed here" in own.send("_msearch", [{"index": "a"}, body]).text, body
-    for body in map(own.limited, prying(HIDDEN_WORD)[::4]):
+    for body in bodies[::4]:
         assert "not allowed here" in own.send("a/_search?scroll=1m", body).text, body
         assert "not allowed here" in own.send("a/_search/template", {"source": body}).text, body
 

@@ -64,6 +64,14 @@ def test_the_read_role_searches_an_index_that_has_no_fields_yet(secured, own_spa
         assert search.search("tea").failures == {}
 
 
+def test_a_role_that_hides_no_documents_may_use_suggesters_and_scripts(secured, site):
+    query = {"script_score": {"query": {"match_all": {}}, "script": {"source": "doc['rank'].value"}}}
+    body = {"query": query, "suggest": {"s": {"text": "teas", "term": {"field": "text"}}}}
+    with forwarding(secured.admin_url, indices=site("docs")) as url:
+        reply = answer(url, "_search", body, secured.user(site("docs"), fls=["~v"]))
+    assert ids(reply) == [*"543210"] and reply["suggest"]["s"][0]["options"][0]["text"] == "tea"
+
+
 def test_the_read_role_serves_words_and_vectors(secured, site):
     user = secured.user(site("docs"))
     with embedding_service() as service:

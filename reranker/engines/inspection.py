@@ -55,8 +55,8 @@ class _Inspection:
     def engine(self, forwards: bool) -> Engine:
         parts, settings = self._parts, [own for part in self._parts for own in part.settings.values()]
         key = self._key_field()
-        # No API says whether a role hides anything. One that may not even read the settings is taken to.
-        may_be_limited = not settings
+        # A user who may not even read the settings is taken to have a role that can hide things.
+        may_be_limited = forwards or not settings
         # A role that hides or masks `url` leaves the doc values of `url.raw` open.
         if key and (forwards or (may_be_limited and key.values != key.path)):
             key = key._replace(values=None, is_in_source=True)

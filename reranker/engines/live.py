@@ -17,7 +17,7 @@ from reranker.engines import templates
 from reranker.engines.engine import TEXT_TYPES, Engine
 from reranker.engines.request import SearchRequest
 from reranker.engines.retrieval_models import BY_SCORE_THEN_ID, FIELD, MODELS, Model, expanded
-from reranker.errors import InputError
+from reranker.errors import ClusterError, InputError
 from reranker.fusion.votes import Scale
 from reranker.patterns import matches_any
 
@@ -31,7 +31,7 @@ class LiveEngine(Engine):
     search_type: ClassVar[str | None] = None
     finds_neighbours: ClassVar[bool] = False
 
-    may_be_limited: bool = False  # the config's own user may have a role that hides documents or fields
+    may_be_limited: bool = False  # the user who searches it may have a role that hides documents or fields
 
     @property
     def scale(self) -> Scale:
@@ -86,6 +86,17 @@ class LiveEngine(Engine):
             documents = list(map(self.renamer.restore_hit, documents))
             documents = [own | {"_source": wanted.apply(own.get("_source", {}))} for own in documents if own["found"]]
         return {document["_id"]: document for document in reversed(documents) if document["found"]}
+
+    def role_hides_documents(self) -> Task[bool]:
+        """Whether the user is under document-level security. No API says so, but the cluster then refuses `profile`."""
+        try:
+            yield Search(self.target, {"size": 0, "query": {"match_none": {}}, "profile": True})
+        except ClusterError as error:
+            if error.type == "security_exception" and error.status not in (401, 403):
+                return True
+            if error.status != 400:  # a service that has no `profile` answers with that
+                raise
+        return False
 
     def searched_fields(self, named: list[str]) -> list[str]:
         """The text fields that a query searches, if it names these ones (callers' names) or none."""

@@ -43,40 +43,32 @@ class TermCounts:
 
     def _measure(self) -> Task[None]:
         """Term vectors are the fastest way to count. But they see one shard, and hidden and deleted documents too."""
-        size, statistics = None, {}
+        size, statistics = None, []
         if not self.has_hidden:
             reply = yield Search(self.engine.target, {"size": 0, "track_total_hits": True}, _SAME_REPLICA)
             size = reply.found.total.value, reply.shards.get("total")
         if size and size != self._size:
             statistics = yield from self._field_statistics()
         if not size or size != self._size:
-            counted = max((own["doc_count"] for own in statistics.values()), default=0)
+            counted = max((own["doc_count"] for own in statistics), default=0)
             is_whole = bool(counted) and size == (counted, 1) and not self.filters
-            if is_whole and self.engine.may_be_limited:
-                is_whole = yield from self._sees_all(statistics)
-            self.length = sum(own["sum_doc_freq"] for own in statistics.values()) / counted if counted else None
+            self.length = sum(own["sum_doc_freq"] for own in statistics) / counted if counted else None
             self._by_term_vectors = is_whole
             self.documents, self.counts, self._size = counted if is_whole else 0, {}, size
         self.stale_at = monotonic() + FRESH_FOR
 
-    def _field_statistics(self) -> Task[dict[str, Json]]:
+    def _field_statistics(self) -> Task[list[Json]]:
+        """Empty where they may not be read, or would count documents that the user's role hides."""
         try:
+            if self.engine.may_be_limited and (yield from self.engine.role_hides_documents()):
+                self.has_hidden = True
+                return []
             vectors = yield self._term_vectors("a1")
         except DeadlineExceeded:
             raise
         except ClusterError:
-            return {}
-        return {name: own["field_statistics"] for name, own in vectors.items() if "field_statistics" in own}
-
-    def _sees_all(self, statistics: dict[str, Json]) -> Task[bool]:
-        """Whether a search finds, in each field, as many documents as the term vectors count. A role may hide some."""
-        having = {name: {"exists": {"field": name}} for name in statistics}
-        body = {"size": 0, "aggs": {"fields": {"filters": {"filters": having}}}}
-        reply = yield Search(self.engine.target, body, _SAME_REPLICA)
-        if reply.problem:
-            raise reply.problem
-        seen = reply.aggregations["fields"]["buckets"]
-        return all(seen[name]["doc_count"] == own["doc_count"] for name, own in statistics.items())
+            return []
+        return [own["field_statistics"] for own in vectors.values() if "field_statistics" in own]
 
     def _term_vectors(self, text: str) -> TermVectors:
         document = dict.fromkeys(map(self.engine.stored_field, self.fields), text)
