@@ -17,8 +17,16 @@ with needs_extra("eval"):
 
 _DEEPEST = 100  # results that no engine ranks this high teach nothing about the top
 _LIGHTEST = 0.01  # of the mean weight. Weight 0 would drop an engine's results, which a regression cannot judge.
-_MULTIPLIERS = (0.8, 1.25, 0.5, 2.0, 0.25, 4.0)  # small steps first, as they win ties
+_DIRECTIONS = ((0.8, 0.5, 0.25), (1.25, 2.0, 4.0))  # what a weight is multiplied by
 _ROUNDS = 3
+
+
+def terms_of(case: Case, method: Method, engines: int) -> Any:
+    """A sparse matrix of what each engine (column) adds to each result (row), where the method is a weighted sum."""
+    v = case.votes
+    if not v.size:
+        return sparse.csr_array((0, engines))
+    return sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,9 @@ class Examples:
     gains: Floats  # each result's grade, or 0 for a negative one
 
     @classmethod
-    def of(cls, case: Case, method: Method, engines: int) -> "Examples":
+    def of(cls, case: Case, terms: Any) -> "Examples":
+        """`terms` is from `terms_of`."""
         v = case.votes
-        if not v.size:
-            return cls(sparse.csr_array((0, engines)), np.zeros(0))
-        terms = sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
         near_top = np.flatnonzero(v.best_rank <= _DEEPEST)
         return cls(terms[near_top], np.maximum(case.grades[v.best_row[near_top]], 0))
 
@@ -50,11 +56,14 @@ class Regression:
         self._is_empty = not useful
         if self._is_empty:
             return
-        self._terms = sparse.vstack([query.terms for query in useful], "csr")
-        self._transposed = self._terms.T.tocsr()
+        # By column: a few long loops are much faster than a short one for each result.
+        self._terms = sparse.vstack([query.terms for query in useful], "csr").tocsc()
+        self._transposed = self._terms.T
         self._unit = np.abs(self._terms.data).max(initial=0) or 1  # makes a shrinkage mean the same for every method
         # Each query counts once, as in a measure.
         self._target = np.concatenate([query.gains / query.gains.sum() for query in useful])
+        self._relevant = self._target.nonzero()[0]
+        self._target_terms = self._transposed @ self._target
         self._sizes = np.array([len(query.gains) for query in useful])
         self._starts = self._sizes.cumsum() - self._sizes
 
@@ -78,14 +87,15 @@ class Regression:
         scores -= np.maximum.reduceat(scores, self._starts).repeat(self._sizes)
         odds = np.exp(scores)
         totals = np.add.reduceat(odds, self._starts)
-        loss = np.log(totals).sum() - (self._target * scores).sum()
-        return loss, self._transposed @ (odds / totals.repeat(self._sizes) - self._target)
+        loss = np.log(totals).sum() - (self._target[self._relevant] * scores[self._relevant]).sum()
+        odds *= (1 / totals).repeat(self._sizes)
+        return loss, self._transposed @ odds - self._target_terms
 
     def merit(self, shrinkage: float) -> Floats:
         """Each engine's part of the scores of the relevant results."""
         if self._is_empty:
             return np.zeros(self._engines)
-        merit: Floats = as_weights(self.fit(shrinkage)) * (self._transposed @ self._target)
+        merit: Floats = as_weights(self.fit(shrinkage)) * self._target_terms
         return merit
 
 
@@ -108,13 +118,24 @@ def coordinate_ascent(score: Callable[[Floats], Floats], start: Floats, engines:
     for _ in range(_ROUNDS):
         before = weights
         for engine in engines:
-            steps = [_multiplied(weights, engine, multiplier) for multiplier in _MULTIPLIERS]
-            best = max(steps, key=lambda step: score(step).sum())
+            best = max(_steps(score, weights, engine), key=lambda step: score(step).sum())
             if is_clear_gain(score(best) - scores):
                 weights, scores = best, score(best)
         if weights is before:
             break
     return weights
+
+
+def _steps(score: Callable[[Floats], Floats], weights: Floats, engine: int) -> list[Floats]:
+    """Small steps first, as they win ties. A direction ends at its first clear loss."""
+    scores = score(weights)
+    steps = {}
+    for direction in _DIRECTIONS:
+        for multiplier in direction:
+            steps[multiplier] = _multiplied(weights, engine, multiplier)
+            if is_clear_gain(scores - score(steps[multiplier])):
+                break
+    return [steps[multiplier] for multiplier in sorted(steps, key=lambda own: max(own, 1 / own))]
 
 
 def _multiplied(weights: Floats, engine: int, multiplier: float) -> Floats:
