@@ -48,19 +48,27 @@ class TermCounts:
             reply = yield Search(self.engine.target, {"size": 0, "track_total_hits": True}, _SAME_REPLICA)
             size = reply.found.total.value, reply.shards.get("total")
         if size and size != self._size:
-            try:
-                vectors = yield self._term_vectors("a1")
-            except DeadlineExceeded:
-                raise
-            except ClusterError:
-                vectors = {}
-            statistics = [own["field_statistics"] for own in vectors.values() if "field_statistics" in own]
+            statistics = yield from self._field_statistics()
         if not size or size != self._size:
             counted = max((own["doc_count"] for own in statistics), default=0)
+            is_whole = bool(counted) and size == (counted, 1) and not self.filters
             self.length = sum(own["sum_doc_freq"] for own in statistics) / counted if counted else None
-            self._by_term_vectors = bool(counted) and size == (counted, 1) and not self.filters
-            self.documents, self.counts, self._size = counted if self._by_term_vectors else 0, {}, size
+            self._by_term_vectors = is_whole
+            self.documents, self.counts, self._size = counted if is_whole else 0, {}, size
         self.stale_at = monotonic() + FRESH_FOR
+
+    def _field_statistics(self) -> Task[list[Json]]:
+        """Empty where they may not be read, or would count documents that the user's role hides."""
+        try:
+            if self.engine.may_be_limited and (yield from self.engine.role_hides_documents()):
+                self.has_hidden = True
+                return []
+            vectors = yield self._term_vectors("a1")
+        except DeadlineExceeded:
+            raise
+        except ClusterError:
+            return []
+        return [own["field_statistics"] for own in vectors.values() if "field_statistics" in own]
 
     def _term_vectors(self, text: str) -> TermVectors:
         document = dict.fromkeys(map(self.engine.stored_field, self.fields), text)
