@@ -63,6 +63,16 @@ def test_search_run_and_separate_clusters_agree(subjects):
         assert {hit.url: hit.score for hit in other} == pytest.approx({hit.url: hit.score for hit in together})
 
 
+def test_search_and_run_agree_under_a_filter(subjects):
+    engines = {
+        name: {"index": subjects(name), "filter": {"match": {"text": "dead"}}} for name in ("database", "python")
+    }
+    reranker = subjects.reranker(engines=engines)
+    (topic,) = reranker.run({"1": "vacuum dead"})
+    served = {hit.url: hit.score for hit in reranker.search("vacuum dead", size=200).hits}
+    assert {hit.url: hit.score for hit in topic.ranking} == pytest.approx(served)
+
+
 def test_the_baselines_are_the_clusters_own_searches(subjects):
     for method, search_type in {"opensearch": "query_then_fetch", "opensearch-dfs": "dfs_query_then_fetch"}.items():
         body = {"query": {"multi_match": {"query": "dead tuples"}}, "size": 30}

@@ -218,8 +218,8 @@ def test_a_password_is_not_written(site, cli, write, tmp_path, monkeypatch):
     url, config = site.url.replace("://", "://ann:hunter2@"), tmp_path / "tuned.toml"
     arguments = "tune", *judged(write), "--indices", site.all, "-o", config
     outcome = cli(*arguments, "--cluster", url)
-    assert "hunter2" not in config.read_text() + outcome.out + outcome.err and "set RERANKER_SECRET" in outcome.err
-    monkeypatch.setenv("RERANKER_SECRET", "hunter2")
+    assert "hunter2" not in config.read_text() + outcome.out + outcome.err and "set RERANKER_PASSWORD" in outcome.err
+    monkeypatch.setenv("RERANKER_PASSWORD", "hunter2")
     assert "good.example" in cli("search", "word1", "--config", config).out
     monkeypatch.setenv("RERANKER_CLUSTER", url)
     cli(*arguments)

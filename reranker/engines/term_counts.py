@@ -27,16 +27,17 @@ class TermCounts:
     documents: int = 0
     length: float | None = None  # distinct words in the average document
     counts: dict[str, int] = field(default_factory=dict)
+    total_words: int | None = None  # known only with term vectors, as are `occurrences`
+    occurrences: dict[str, int] = field(default_factory=dict)
     stale_at: float = 0.0
     _size: tuple[int, int] | None = None  # documents and shards, when last measured
-    _by_term_vectors: bool = False
 
     def update(self, words: Sequence[str]) -> Task[None]:
         """Counts the words that are not known yet."""
         if monotonic() >= self.stale_at:
             yield from self._measure()
         lacking = [word for word in words if word not in self.counts]
-        if lacking and self._by_term_vectors:
+        if lacking and self.total_words:
             yield from self._count_by_term_vectors(lacking)
         elif lacking:
             yield from self._count_by_search(lacking)
@@ -53,8 +54,9 @@ class TermCounts:
             counted = max((own["doc_count"] for own in statistics), default=0)
             is_whole = bool(counted) and size == (counted, 1) and not self.filters
             self.length = sum(own["sum_doc_freq"] for own in statistics) / counted if counted else None
-            self._by_term_vectors = is_whole
-            self.documents, self.counts, self._size = counted if is_whole else 0, {}, size
+            self.total_words = sum(own["sum_ttf"] for own in statistics) if is_whole else None
+            self.documents = counted if is_whole else 0
+            self.counts, self.occurrences, self._size = {}, {}, size
         self.stale_at = monotonic() + FRESH_FOR
 
     def _field_statistics(self) -> Task[list[Json]]:
@@ -82,15 +84,17 @@ class TermCounts:
         word_at = [word for word in words for _ in range(len(word.encode("utf-16-le")) // 2 + 1)]
         by_field = []
         for vector in vectors.values():
-            counts: dict[str, int] = {}
+            rarest: dict[str, tuple[int, int]] = {}  # of each word's terms: its documents and occurrences
             for term in vector["terms"].values():
+                counts = term.get("doc_freq", 0), term.get("ttf", 0)
                 for token in term.get("tokens", ()):
-                    word, count = word_at[token["start_offset"] % len(word_at)], term.get("doc_freq", 0)
-                    counts[word] = min(count, counts.get(word, count))
-            by_field.append(counts)
+                    word = word_at[token["start_offset"] % len(word_at)]
+                    rarest[word] = min(counts, rarest.get(word, counts))
+            by_field.append(rarest)
         for word in words:
-            own = [counts.get(word, DROPPED) for counts in by_field] or [DROPPED]
-            self.counts[word] = DROPPED if DROPPED in own else max(own)
+            own = [rarest[word] for rarest in by_field if word in rarest]
+            self.occurrences[word] = sum(occurrences for _, occurrences in own)
+            self.counts[word] = max(own)[0] if own and len(own) == len(by_field) else DROPPED
 
     def _count_by_search(self, words: list[str]) -> Task[None]:
         def having(word: str, if_dropped: str) -> Json:

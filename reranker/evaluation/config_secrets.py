@@ -52,7 +52,7 @@ class _Hider:
         if "${" in secret:
             return secret
         suffix = f"_{len(self._variables) + 1}" if self._variables else ""
-        variable = self._variables.setdefault(secret, f"RERANKER_SECRET{suffix}")
+        variable = self._variables.setdefault(secret, f"RERANKER_PASSWORD{suffix}")
         self.places.setdefault(variable, path)
         return f"${{{variable}}}"
 

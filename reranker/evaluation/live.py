@@ -13,8 +13,7 @@ from reranker.evaluation.systems import Progress, System, Systems
 from reranker.evaluation.tuning import tune_tables
 from reranker.evaluation.tuning_result import Tuning
 from reranker.formats.pages import Query, same_query
-from reranker.fusion.lists import RankedList, Table, merge
-from reranker.fusion.ranking import Hit
+from reranker.fusion.lists import Table
 from reranker.fusion.votes import Scale
 from reranker.search.pipeline import SEARCH_DEPTH
 from reranker.search.reranker import Reranker
@@ -22,7 +21,6 @@ from reranker.search.reranker import Reranker
 log = logging.getLogger(__name__)
 
 Run = dict[str, list[str]]
-_MERGED_DEPTHS = 4  # a merged list is read this many times as deep, as other weights bring other hits to its top
 _SAME_SCORE = 5e-5  # less than a table shows
 
 
@@ -101,8 +99,9 @@ def tune_live(
     systems = Systems(reranker)
     config = reranker.config
     evaluator = evaluator.cut_at(list_length(evaluator, config))
-    tables = _tables(systems, topics, progress)
-    merged = _merged_tables(systems, topics, progress) if _share_statistics(systems) else None
+    tables, merged = _tables(systems, topics, "auto", progress), None
+    if _share_statistics(systems):
+        tables, merged = _tables(systems, topics, "rrf", progress), tables
     tuning = tune_tables(
         tables, systems.voters, evaluator, config, merged=merged, max_engines=max_engines, progress=progress
     )
@@ -131,10 +130,12 @@ def with_served_scores(
     return replace(tuning, served=served)
 
 
-def _tables(systems: Systems, topics: Mapping[str, str], progress: Progress) -> Iterator[tuple[Query, Table]]:
+def _tables(
+    systems: Systems, topics: Mapping[str, str], method: str, progress: Progress
+) -> Iterator[tuple[Query, Table]]:
     """Under `auto`, each table also has how well each engine suits its query."""
     unknown = []
-    for topic in systems.run(topics, method="auto"):
+    for topic in systems.run(topics, method=method):
         if topic.is_unknown:
             unknown.append(topic.id)
         progress(1)
@@ -151,24 +152,3 @@ def _share_statistics(systems: Systems) -> bool:
     clusters = systems.reranker.clusters
     has_hidden = any(own.filters or own.is_filtered or clusters[own.cluster].forwards for own in engines)
     return has_hidden and len(engines) > 1 and all(own.scale == Scale("words") for own in engines)
-
-
-def _merged_tables(systems: Systems, topics: Mapping[str, str], progress: Progress) -> Iterator[tuple[Query, Table]]:
-    """The list that plain `auto` serves, split into each engine's part."""
-    config = systems.reranker.config
-    identity = config.identity.build()
-    auto = System("auto", systems.voters, {"method": "auto", "weights": dict.fromkeys(systems.voters, 1)})
-    window = min(systems.engines[name].window for name in systems.voters)
-    size = min(_MERGED_DEPTHS * (config.depth or SEARCH_DEPTH), window)
-    for topic, hits in systems.results([auto], topics, size):
-        lists = {name: _part(systems, hits["auto"], name) for name in systems.voters}
-        table = merge(lists, identity, {})
-        factors = {hit.engine: hit.score / hit.scores[hit.engine] for hit in hits["auto"] if hit.score}
-        table.votes.scales = [Scale("words", factor=factors.get(name, 1)) for name in table.votes.engines]
-        progress(1)
-        yield Query(topic, topics[topic]), table
-
-
-def _part(systems: Systems, hits: list[Hit], engine: str) -> RankedList:
-    own = sorted((hit for hit in hits if engine in hit.scores), key=lambda hit: hit.ranks[engine])
-    return RankedList(list(map(systems.doc_id, own)), scores=[hit.scores[engine] for hit in own])

@@ -91,7 +91,7 @@ def ask(reranker: "Reranker", topics: Mapping[str, str]) -> Iterator[tuple[Query
     texts = topics or {text: text for text in reranker.recorded_queries()}
     if not texts:
         raise InputError("these engines have no recorded queries: pass `topics`")
-    for topic in reranker.run(texts):
+    for topic in reranker.run(texts, method="rrf", rerank=False):
         table = topic.ranking.table
         is_recorded = not topics and table.keys
         query_id = table.source(0).get("query_id") if is_recorded else topic.id

@@ -51,6 +51,17 @@ class RankedList:
             labels=self.labels and self.labels[:length],
         )
 
+    def at(self, rows: Sequence[int]) -> "RankedList":
+        """A list of just these rows, ranked in that order."""
+        source, scores, labels = self.source, self.scores, self.labels
+        return RankedList(
+            keys=[self.keys[row] for row in rows],
+            scores=scores and [scores[row] for row in rows],
+            source=source and (lambda position: source(rows[position])),
+            private=self.private,
+            labels=labels and [labels[row] for row in rows],
+        )
+
     def place(self, base_url: str | None, private: bool) -> None:
         """Says where the keys hold: relative to a base, or in this engine alone."""
         self.private = private

@@ -1,6 +1,6 @@
 """Resource selection: how well each index suits a query, from how many of its documents have the query's words.
 
-The constants were chosen on six public collections. Leaving any one out of that choice changes nDCG@10 by under .004.
+docs/methods.md says how the constants were chosen.
 """
 
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from math import exp, log, sqrt
 from typing import NamedTuple
 
 SMOOTHING = 10_000  # words of all indices together that are added to each index's own
-EXPONENT = 0.3
+EXPONENT = 0.25
 FLOOR = 0.25  # so that a boost or a pin still counts in an index that does not suit the query
 NOISE = 2  # counts that differ less than this many times what chance gives are taken for one collection's
-TOLERANCE = 0.2  # the difference in log idf that is left alone
+TOLERANCE = 0.1  # the difference in log idf that is left alone
 
 
 class Counts(NamedTuple):
@@ -19,12 +19,13 @@ class Counts(NamedTuple):
 
     with_word: Sequence[int]  # documents, for each word of the query. Every word is in some index.
     documents: int
-    size: float  # the distinct words of each document, summed
+    occurrences: Sequence[int]  # of each word. Where those are not known, a word counts once in each document.
+    size: float  # all words, counted in the same way
 
 
 def pooled(indices: Sequence[Counts]) -> Counts:
-    with_word, documents, sizes = zip(*indices, strict=True)
-    return Counts(list(map(sum, zip(*with_word, strict=True))), sum(documents), sum(sizes))
+    with_word, documents, occurrences, sizes = zip(*indices, strict=True)
+    return Counts(_summed(with_word), sum(documents), _summed(occurrences), sum(sizes))
 
 
 def suitability(indices: Sequence[Counts], whole: Counts) -> list[float]:
@@ -49,9 +50,13 @@ def idf_correction(index: Counts, whole: Counts) -> float:
     return exp(gap - max(-TOLERANCE, min(gap, TOLERANCE)))
 
 
+def _summed(rows: Sequence[Sequence[int]]) -> list[int]:
+    return list(map(sum, zip(*rows, strict=True)))
+
+
 def _log_likelihood(index: Counts, whole: Counts) -> float:
     """With Dirichlet smoothing. Dividing by the root of the number of words keeps long queries from extremes."""
-    pairs = zip(index.with_word, whole.with_word, strict=True)
+    pairs = zip(index.occurrences, whole.occurrences, strict=True)
     chances = ((count + SMOOTHING * total / whole.size) / (index.size + SMOOTHING) for count, total in pairs)
     return sum(map(log, chances)) / sqrt(len(whole.with_word))
 

@@ -41,7 +41,7 @@ def find_all_copies(search: SearchState, pages: Sequence[Page]) -> None:
     results = look_up(search, sources, replace(reading, pages=reading.pages + search.request.from_)) or []
     shown = [page.copies[0] for page in pages]
     rows = [(result, row) for result in results for row in range(len(result.ranked.keys))]
-    parts = [*(_single(copy) for copy in shown), *(result.ranked for result in results)]
+    parts = [*(result.ranked.at([row]) for result, row in shown), *(result.ranked for result in results)]
     labels = identify(parts, [key for part in parts for key in part.keys], search.identity)
     copies: dict[str, list[Copy]] = {}
     for copy, label in zip(rows, labels[len(shown) :], strict=True):
@@ -138,14 +138,6 @@ def _one_of_each_engine(copies: Sequence[Copy]) -> list[Copy]:
     for result, row in copies:
         firsts.setdefault(result.owner(row).name, (result, row))
     return list(firsts.values())
-
-
-def _single(copy: Copy) -> Any:
-    """A list of this one row."""
-    ranked, row = copy[0].ranked, copy[1]
-    labels = ranked.labels and [ranked.labels[row]]
-    source = ranked.source
-    return replace(ranked, keys=[ranked.keys[row]], labels=labels, source=source and (lambda _: source(row)))
 
 
 def _score(copy: Copy) -> float:

@@ -3,7 +3,7 @@
 The list up to the depth is fixed. Pages that it lacks follow in rounds, each read four times as deep as the one before.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from reranker.fusion.lists import RankedList, Table, merge
 from reranker.fusion.ranking import Ranking
 from reranker.fusion.votes import Ints
 from reranker.search.retrieve import check_answered, is_unrecorded, next_round
-from reranker.search.state import Page, SearchState
+from reranker.search.state import Copy, Page, SearchState
 
 _GROWTH = 4
 
@@ -22,6 +22,10 @@ class Voted(NamedTuple):
     table: Table
     results: dict[str, EngineResult]
     cut: list[str]  # the engines that have more than the depth
+    rows: dict[str, list[int]]  # of each engine's list in its result, where several engines share that
+
+    def copy(self, engine: str, position: int) -> Copy:
+        return self.results[engine], self.rows[engine][position] if engine in self.rows else position
 
 
 def reading_of(search: SearchState, source: Source, round_: int = 0) -> Reading:
@@ -34,34 +38,41 @@ def reading_of(search: SearchState, source: Source, round_: int = 0) -> Reading:
         with_copies=bool(search.request.chunks),
         by_text=search.by_text,
         index_boosts=search.index_boosts,
-        search_type=search.search_type if search.is_baseline else None,
     )
 
 
 def tabulate(search: SearchState, round_: int = 0) -> Voted:
     """The votes of one round."""
-    results = {result.engines[0].name: result for result in search.rounds[round_].values()}
+    results: dict[str, EngineResult] = {}
     lists: dict[str, RankedList] = {}
+    rows: dict[str, list[int]] = {}
     cut = []
-    for name, result in results.items():
-        ends_at_depth = bool(result.engines[0].settings.vector)
-        depth = search.depth_of(result.engines[0]) * (1 if ends_at_depth else _GROWTH**round_)
-        lists[name] = result.top(depth, search.identity)
-        if not ends_at_depth and (result.has_more or len(lists[name].keys) < len(result.ranked.keys)):
-            cut.append(name)
+    for result in search.rounds[round_].values():
+        for engine in result.engines[: 1 if search.is_baseline else None]:  # a baseline is one list
+            name, ends_at_depth = engine.name, bool(engine.settings.vector)
+            depth = search.depth_of(engine) * (1 if ends_at_depth else _GROWTH**round_)
+            if result.owners and not search.is_baseline:
+                rows[name] = [row for row, owner in enumerate(result.owners) if owner is engine]
+                whole = result.ranked.at(rows[name])
+                lists[name] = whole.head(depth)
+            else:
+                whole, lists[name] = result.ranked, result.top(depth, search.identity)
+            results[name] = result
+            if not ends_at_depth and (result.has_more or len(lists[name].keys) < len(whole.keys)):
+                cut.append(name)
     table = merge(lists, search.identity, search.weights, search.config.repeats)
     if search.engine_set.live:
         scales = ((search.engine_set.scales[name], search.factors.get(name, 1)) for name in table.votes.engines)
         table.votes.scales = [scale and scale._replace(factor=factor) for scale, factor in scales]
-    return Voted(table, results, sorted(cut))
+    return Voted(table, results, sorted(cut), rows)
 
 
-def pages_of(ranking: Ranking, places: Sequence[int], results: Mapping[str, EngineResult]) -> list[Page]:
+def pages_of(ranking: Ranking, places: Sequence[int], voted: Voted) -> list[Page]:
     hits = ranking[places.start : places.stop] if isinstance(places, range) else [ranking[place] for place in places]
     pages = []
     for hit, copies in zip(hits, ranking.copies(places), strict=True):
         copies.remove((hit.engine, hit.position))
-        pages.append(Page(hit, [(results[name], row) for name, row in [(hit.engine, hit.position), *copies]]))
+        pages.append(Page(hit, [voted.copy(*own) for own in [(hit.engine, hit.position), *copies]]))
     return pages
 
 
@@ -104,7 +115,7 @@ class FusedList:
     def pages(self, start: int, stop: int) -> list[Page]:
         pages: list[Page] = []
         for own in self._rounds:
-            for page in pages_of(own.ranking, own.places[max(start, 0) : max(stop, 0)], own.voted.results):
+            for page in pages_of(own.ranking, own.places[max(start, 0) : max(stop, 0)], own.voted):
                 page.hit.score = min(page.hit.score, own.ceiling)
                 pages.append(page)
             start, stop = start - len(own.places), stop - len(own.places)

@@ -25,6 +25,16 @@ def can_merge(search: SearchState) -> bool:
     return search.method.name == "auto" and len(scales) == 1 and all(own and own.kind != "vectors" for own in scales)
 
 
+def merged_sources(search: SearchState) -> Sequence[Source]:
+    """As few requests as can be, but for engines that were late just now."""
+    engines = [engine for engine in search.answering() if isinstance(engine, LiveEngine)]
+    together = [engine for engine in engines if engine.name not in search.alone]
+    apart = search.engine_set.each_alone([engine for engine in engines if engine.name in search.alone])
+    if search.is_baseline:
+        return [*unions(together, search.request, search.request.options), *apart]
+    return [*search.engine_set.combined(together, search.request), *apart]
+
+
 class MergedList:
     """Reads no further than the page needs. With one request, the order is exactly the cluster's."""
 
@@ -40,7 +50,7 @@ class MergedList:
     def read(self) -> None:
         search = self._search
         if not search.rounds:
-            next_round(search, self.sources(), self._reading)
+            next_round(search, merged_sources(search), self._reading)
         while True:
             check_answered(search)
             results = sorted(search.rounds[-1].values(), key=lambda result: result.engines[0].name)
@@ -48,15 +58,6 @@ class MergedList:
             if len(self._pages) >= self._stop or not any(result.can_go_on for result in results):
                 return
             next_round(search, (), self._reading)
-
-    def sources(self) -> Sequence[Source]:
-        search = self._search
-        engines = [engine for engine in search.answering() if isinstance(engine, LiveEngine)]
-        together = [engine for engine in engines if engine.name not in search.alone]
-        apart = search.engine_set.each_alone([engine for engine in engines if engine.name in search.alone])
-        if search.is_baseline:
-            return [*unions(together, search.request, search.request.options), *apart]
-        return [*search.engine_set.combined(together, search.request), *apart]
 
     def pages(self, start: int, stop: int) -> list[Page]:
         return list(map(self._page, self._pages[start:stop]))

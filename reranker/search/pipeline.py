@@ -28,7 +28,7 @@ from reranker.search.breaker import CircuitBreaker
 from reranker.search.embed import Embedders, embed
 from reranker.search.fetch import fetch, find_all_copies, list_chunks
 from reranker.search.fuse import FusedList, reading_of, tabulate
-from reranker.search.merge import MergedList, can_merge
+from reranker.search.merge import MergedList, boosts, can_merge, merged_sources
 from reranker.search.prepare import EngineChooser, prepare, weights_of
 from reranker.search.rerank import SecondStage
 from reranker.search.results import Results, TopicResults
@@ -38,6 +38,7 @@ from reranker.search.weigh import Weigher
 from reranker.specs import Spec
 
 SEARCH_DEPTH, RUN_DEPTH = 100, 1000
+_MOST_RUN_DEPTHS = 4  # that one request of a run reads for several engines
 _PROBE_SHARE = 0.5  # of the config's timeout
 
 
@@ -126,24 +127,24 @@ class Pipeline:
             if self.second_stage:
                 search.source = SourceFilter(tuple(self.second_stage.fields(search.engines)))
             self._weigh(search)
-            ordering = MergedList(search, 0, 0) if search.is_baseline else FusedList(search, 0)
-            asks += [Ask(search, source, reading_of(search, source)) for source in ordering.sources()]
+            asks += _asks_of_run(search)
         retrieve(asks, searches[-1].deadline)
 
     def ranking(self, search: SearchState, id_: str) -> TopicResults:
         """One engine's run keeps that engine's scores, so that it can be fused again later."""
         check_answered(search)
-        table, results, cut = tabulate(search)
+        voted = tabulate(search)
+        table = voted.table
         method, scores = search.method, table.votes.row_score
         if len(search.engine_set.engines) == 1 and scores is not None and (np.diff(scores, append=-np.inf) <= 0).all():
             method = Spec(method.name, own_scores, {})
         ranking = Ranking(table, method)
         stage = self.second_stage
         if stage and stage.applies(search):
-            ranking = stage.reranked(search, ranking, results)
+            ranking = stage.reranked(search, ranking, voted)
         failures = {name: str(error) for name, error in search.all_errors().items()}
         is_unknown = not search.errors and is_unrecorded(search)
-        return TopicResults(id_, str(search.request.query), ranking, failures, cut, is_unknown)
+        return TopicResults(id_, str(search.request.query), ranking, failures, voted.cut, is_unknown)
 
     def _first_stage(
         self, search: SearchState, is_merged: bool, start: int, stop: int
@@ -206,6 +207,18 @@ class Pipeline:
         executor = MultiSearchExecutor[str, object](self.workers, tasks, alone=tasks if len(tasks) <= 8 else ())
         outcomes = executor.run(monotonic() + _PROBE_SHARE * self.config.timeout)
         return [name for name, outcome in outcomes.items() if isinstance(outcome, DeadlineExceeded)]
+
+
+def _asks_of_run(search: SearchState) -> list[Ask]:
+    """Each engine alone, unless a search would have the cluster score them together."""
+    if not (search.search_type and can_merge(search)):
+        return [Ask(search, own, reading_of(search, own)) for own in search.engine_set.each_alone(search.answering())]
+    asks = []
+    for source in merged_sources(search):
+        reading = replace(reading_of(search, source), boosts=boosts(search), search_type=search.search_type)
+        lists = 1 if search.is_baseline else min(len(source.engines), _MOST_RUN_DEPTHS)
+        asks.append(Ask(search, source, replace(reading, pages=reading.pages * lists)))
+    return asks
 
 
 def _leave_cursor(search: SearchState) -> int:

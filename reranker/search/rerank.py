@@ -1,10 +1,10 @@
 """The second stage: a model reads the top of the list, and its scores are mixed with the first stage's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from reranker.config import RerankConfig
-from reranker.engines.engine import Engine, EngineResult
+from reranker.engines.engine import Engine
 from reranker.errors import ClusterError, RerankerError
 from reranker.fusion.lists import field_values
 from reranker.fusion.ranking import Ranking
@@ -12,7 +12,7 @@ from reranker.models.mixing import mix
 from reranker.models.passages import best_passage
 from reranker.models.reranking import load_scorer
 from reranker.search.fetch import fetch
-from reranker.search.fuse import pages_of
+from reranker.search.fuse import Voted, pages_of
 from reranker.search.state import Page, SearchState
 
 SHARE = 0.4  # of the timeout, which the first stage leaves for the model
@@ -56,10 +56,10 @@ class SecondStage:
             page.hit.passage, page.hit.rerank_score, page.hit.score = passage, score, total
         return [*sorted(top, key=lambda page: -page.hit.score), *pages[self.top :]]
 
-    def reranked(self, search: SearchState, ranking: Ranking, results: Mapping[str, EngineResult]) -> Ranking:
+    def reranked(self, search: SearchState, ranking: Ranking, voted: Voted) -> Ranking:
         """A whole ranking with its top reordered, for a run."""
         search.started = monotonic()  # the topic may have waited for others
-        pages = pages_of(ranking, range(min(self.top, len(ranking))), results)
+        pages = pages_of(ranking, range(min(self.top, len(ranking))), voted)
         if not fetch(search, pages):
             search.errors["rerank"] = ClusterError("its documents could not be read, or have changed")
             return ranking

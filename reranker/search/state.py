@@ -28,6 +28,7 @@ K = TypeVar("K", bound=Hashable)
 Copy = tuple[EngineResult, int]  # a row of a result
 
 PATIENCE = 0.3  # the share of the timeout after which a shared request is split
+GLOBAL_IDF = "dfs_query_then_fetch"
 UNAVAILABLE = {"index_closed_exception", "index_not_found_exception"}
 # These arise before any document is read, so their messages can quote none.
 _SAFE_TO_SHOW = UNPARSABLE | UNAVAILABLE | {

@@ -13,15 +13,15 @@ from reranker.engines.live import LiveEngine
 from reranker.engines.term_counts import DROPPED, MOST_FIELDS, TermCounts
 from reranker.errors import DeadlineExceeded
 from reranker.fusion.resource_selection import Counts, idf_correction, pooled, suitability
-from reranker.search.state import SearchState
+from reranker.search.merge import can_merge, merged_sources
+from reranker.search.state import GLOBAL_IDF, SearchState
 
 MOST_WORDS = 64
 _WORD = re.compile(r"\w+(?:['.]\w+)*")
 _SHARE = 0.2  # of the time that is left
 _PAUSE = 3.0  # seconds without counting, after the cluster was too slow for it
-_MOST_COUNTS = 500_000  # about 50 MB
+_MOST_COUNTS = 400_000  # about 50 MB
 _USUAL_LENGTH = 80.0  # distinct words in a document, where no engine may tell
-_GLOBAL_IDF = "dfs_query_then_fetch"
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Weigher:
             if len(members) > 1:
                 _judge(search, members, words)
             elif len(view.members) > 1:
-                search.search_type = _GLOBAL_IDF
+                search.search_type = GLOBAL_IDF
 
     def _view(self, search: SearchState, engines: tuple[LiveEngine, ...]) -> _View:
         request, fields = search.request, search.words.fields
@@ -116,16 +116,11 @@ def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str])
     telling = {word: counts for word, counts in columns.items() if DROPPED not in counts and any(counts)}
     if not telling:
         return
-    lengths = [own.length for own in members if own.length]
-    usual = sum(lengths) / len(lengths) if lengths else _USUAL_LENGTH
-    indices = []
-    for own, counts in zip(members, zip(*telling.values(), strict=True), strict=True):
-        documents = max(own.documents, *counts)
-        indices.append(Counts(counts, documents, documents * (own.length or usual)))
-    # Counts under a filter do not tell the idf of the whole index, so then the cluster must even that out.
-    if any(own.has_hidden for own in members):
-        search.search_type = _GLOBAL_IDF
-    is_even = _GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
+    indices = _as_counts(members, telling)
+    # Counts under a filter only suggest the idf of the whole index. One request for all engines can share the real one.
+    if any(own.has_hidden for own in members) and can_merge(search) and len(merged_sources(search)) == 1:
+        search.search_type = GLOBAL_IDF
+    is_even = GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
     whole = pooled(indices)
     for own, index, suits in zip(members, indices, suitability(indices, whole), strict=True):
         correction = 1.0 if is_even else idf_correction(index, whole)
@@ -138,3 +133,19 @@ def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str])
                 "documents": index.documents,
                 "with_word": dict(zip(telling, index.with_word, strict=True)),
             }
+
+
+def _as_counts(members: Sequence[TermCounts], by_word: dict[str, list[int]]) -> list[Counts]:
+    """Occurrences judge long pages better, but can be used only if every engine knows them."""
+    knows_occurrences = all(own.total_words for own in members)
+    lengths = [own.length for own in members if own.length]
+    usual_length = sum(lengths) / len(lengths) if lengths else _USUAL_LENGTH
+    indices = []
+    for own, counts in zip(members, zip(*by_word.values(), strict=True), strict=True):
+        documents = max(own.documents, *counts)
+        if knows_occurrences:
+            occurrences = [own.occurrences.get(word, count) for word, count in zip(by_word, counts, strict=True)]
+            indices.append(Counts(counts, documents, occurrences, own.total_words or documents))
+        else:
+            indices.append(Counts(counts, documents, counts, documents * (own.length or usual_length)))
+    return indices
