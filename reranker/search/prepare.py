@@ -14,7 +14,7 @@ from reranker.engines.live import ModelEngine
 from reranker.engines.request import WINDOW, SearchRequest
 from reranker.engines.resolution import Resolved
 from reranker.engines.selection import once_each, select
-from reranker.errors import DeadlineExceeded, InputError, ResultWindowError, UnknownIndexError
+from reranker.errors import ClusterError, DeadlineExceeded, InputError, ResultWindowError, UnknownIndexError
 from reranker.fusion.lists import check_weights
 from reranker.patterns import matches
 from reranker.search.engine_set import EngineSet
@@ -90,8 +90,10 @@ def prepare(search: SearchState, template_params: set[str]) -> None:
         engine.check(request)
     if engine_set.filtered or request.filters:
         _check_filters_hold(request, engine_set)
-    elif request.explain:  # the cluster's own explanation has counts of all documents
-        request.options["explain"] = True
+    else:
+        _check_roles_hold(search)
+        if request.explain:  # not under a filter: the cluster's own explanation has counts of all documents
+            request.options["explain"] = True
     if search.caller.is_unsure:
         search.notes["rights"] = DeadlineExceeded(
             "timed out: an engine is left out, as its cluster could not check you"
@@ -100,6 +102,8 @@ def prepare(search: SearchState, template_params: set[str]) -> None:
         assert engine.problem
         search.fail([engine], engine.problem)
     search.engines = engine_set.usable
+    if search.errors or search.skipped:
+        search.engines = search.answering()
     search.source = request.source_filter
     if request.body.get("indices_boost"):
         _apply_indices_boost(search, request.body["indices_boost"])
@@ -125,6 +129,26 @@ def _check_filters_hold(request: SearchRequest, engine_set: EngineSet) -> None:
     check_filtered(body | pipeline, (engine_set.filtered or filtered[0]).name)
     partly_hidden = {name for engine in filtered for name in (engine.target, *engine.indices)}
     check_lookups(body, lambda index: index not in partly_hidden)
+
+
+def _check_roles_hold(search: SearchState) -> None:
+    """OpenSearch lets suggesters and `global` read past document-level security. So that counts as a filter too.
+
+    The cluster is asked about the role only for a request that a filter would refuse.
+    """
+    limited = [engine for engine in search.engine_set.live if engine.may_be_limited]
+    if not limited:
+        return
+    body = {name: part for name, part in search.request.whole_body().items() if name != "search_pipeline"}
+    try:
+        check_filtered(body, limited[0].name)
+    except InputError:
+        tasks = {engine.name: (engine.cluster, engine.role_hides_documents()) for engine in limited}
+        for name, outcome in search.executor(tasks).run(search.after(0.5)).items():
+            if outcome is True:
+                check_filtered(body, name)
+            elif isinstance(outcome, ClusterError):  # its role is not known, so it must not be asked
+                search.fail([engine for engine in limited if engine.name == name], outcome)
 
 
 def _check_window(request: SearchRequest, window: int | None) -> None:
