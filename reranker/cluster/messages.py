@@ -1,6 +1,7 @@
 """The requests that engines make, their replies, and how many of a kind travel as one."""
 
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from threading import Event
 from types import MappingProxyType
@@ -114,8 +115,8 @@ class _Document(Struct, gc=False):
     error: Any = None
 
 
-class _MultiSearchResponse(Struct):
-    responses: list[msgspec.Raw]
+class _MultiSearchResponse(Struct, Generic[T]):
+    responses: list[T]
 
 
 class _MultiGetResponse(Struct):
@@ -176,7 +177,11 @@ class Sender(NamedTuple):
             lines += [{"index": search.target, **header} if search.target else header, search.body | limit]
         params = {name: value for name, value in first.params.items() if name not in _HEADER_PARAMS}
         reply = self._request("POST", "/_msearch", encode(*lines), params)
-        return list(map(_response, decode(reply, _MultiSearchResponse).responses, searches))
+        if all(search.key_field == first.key_field for search in searches):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # in one pass, unless some item is odd
+                responses = _multi_decoder(first.key_field).decode(reply).responses
+                return [cluster_error(own.error, own.status) if own.error else own for own in responses]
+        return list(map(_response, decode(reply, _MultiSearchResponse[msgspec.Raw]).responses, searches))
 
 
 @lru_cache(1024)
@@ -206,6 +211,12 @@ def _response_type(key_field: str | None) -> Any:
         return SearchResponse[Json]
     values = msgspec.defstruct("Values", [("values", tuple[str, ...], ())], rename={"values": key_field}, gc=False)
     return SearchResponse[RawHit[values]]  # type: ignore[valid-type]
+
+
+@lru_cache(1024)
+def _multi_decoder(key_field: str | None) -> msgspec.json.Decoder[Any]:
+    response: Any = _response_type(key_field)
+    return msgspec.json.Decoder(_MultiSearchResponse[response])
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any, Literal
 
-from reranker.cluster.messages import RawHit, Search, SearchResponse, Task
+from reranker.cluster.messages import Search, SearchResponse, Task
 from reranker.dsl.filtering import filtered
 from reranker.dsl.grammar import Json, has_key
 from reranker.engines.engine import EngineResult, Reading
@@ -66,7 +66,7 @@ class Reader:
             if rows is None:
                 continue
             result = self._result(reply, rows, size)
-            found = rows.count_pages(self.reading.identity)
+            found = result.pages
             if found >= pages or not result.can_go_on:
                 if group.first.finds_neighbours:  # every document is a neighbour, so only these count as matches
                     result.has_more, result.total = False, None
@@ -85,7 +85,7 @@ class Reader:
 
     def fetch(self, result: "LiveResult", wanted: Sequence[int]) -> Task[EngineResult]:
         """Narrows the search to the wanted keys. `_mget` would ignore an alias's filter, and could not highlight."""
-        handles = result.rows.handles[: max(wanted) + 1]
+        handles = result.rows.handles(max(wanted) + 1)
         values = {handles[row][1] for row in wanted}
         # Documents can share a key. Those that do come back in the order in which they were ranked.
         rows = [row for row, (_, value) in enumerate(handles) if value in values]
@@ -232,9 +232,9 @@ class Reader:
         hits, group = reply.hits, self.group
         if len(group.engines) > 1 and reply.problem:
             raise reply.problem
-        if self._collapses and not all(map(self._has_one_value, hits)):
+        if self._collapses and not self._have_one_value(hits):
             self._collapses = False  # it takes all documents without a value for the same
-        elif self._by_key and not all(map(self._has_one_value, hits)):
+        elif self._by_key and not self._have_one_value(hits):
             self._detail = "keys"  # a `.keyword` field has no value past 256 characters, and several come sorted
         elif self._detail != "documents" and self._lost_hits(reply, size):
             self._detail = "documents"
@@ -243,10 +243,11 @@ class Reader:
             return read_rows(group, hits, self._by_key, self._options.get("collapse"))
         return None
 
-    def _has_one_value(self, hit: RawHit[Any] | Json) -> bool:
-        if isinstance(hit, RawHit):
-            return hit.fields is not None and len(hit.fields.values) == 1
-        return hit.get("fields", {}).get(self.group.key_values, [None])[0] is not None
+    def _have_one_value(self, hits: list[Any]) -> bool:
+        """Whether each hit has exactly one doc value for its key."""
+        if self._by_key:
+            return not [hit for hit in hits if hit.fields is None or len(hit.fields.values) != 1]
+        return None not in [hit.get("fields", {}).get(self.group.key_values, [None])[0] for hit in hits]
 
     def _lost_hits(self, reply: SearchResponse[Any], size: int) -> bool:
         """A default search pipeline, which we may not be allowed to see, can drop hits that have no document."""
@@ -280,6 +281,7 @@ class Reader:
             problem=reply.problem or rows.problem(group),
             reader=self,
             rows=rows,
+            pages=rows.count_pages(self.reading.identity),
             documents=dict(enumerate(reply.hits)) if self._detail == "documents" else {},
         )
 
@@ -288,6 +290,7 @@ class Reader:
 class LiveResult(EngineResult):
     reader: Reader = field(kw_only=True)
     rows: Rows = field(kw_only=True)
+    pages: int = field(kw_only=True)  # how many distinct ones the rows are
     documents: dict[int, Json] = field(kw_only=True)
 
     def fetch(self, rows: Sequence[int]) -> Task[EngineResult] | None:
@@ -297,11 +300,9 @@ class LiveResult(EngineResult):
     def top(self, depth: int, identity: Identity) -> RankedList:
         """The depth counts pages. Copies keep their ranks, unless the engine is set to collapse them."""
         ranked = self.ranked
-        if ranked.private or ranked.labels:
+        if self.pages == len(ranked.keys):
             return ranked.head(depth)
-        labels = list(map(identity.label, ranked.keys))
-        if len(set(labels)) == len(labels):
-            return ranked.head(depth)
+        labels = map(identity.label, ranked.keys)
         places: dict[str | int, int] = {}
         ranks = [places.setdefault(label or row, len(places) + 1) for row, label in enumerate(labels)]
         if self.engines[0].settings.collapse:

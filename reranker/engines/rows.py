@@ -24,12 +24,11 @@ class Rows:
     first: Engine
     groups: list[str] | None = None  # the value that the caller collapses each hit on
 
-    @property
-    def handles(self) -> list[tuple[str, str]]:
-        """What each hit can be asked for by again: its index, and its doc value or else its id."""
+    def handles(self, count: int) -> list[tuple[str, str]]:
+        """What the first hits can be asked for by again: each one's index, and its doc value or else its id."""
         if self.hits and isinstance(self.hits[0], RawHit):
-            return [(hit.index, hit.fields.values[0]) for hit in self.hits]
-        return [(hit["_index"], hit.get("_id", "")) for hit in self.hits]
+            return [(hit.index, hit.fields.values[0]) for hit in self.hits[:count]]
+        return [(hit["_index"], hit.get("_id", "")) for hit in self.hits[:count]]
 
     def source(self, row: int) -> Json:
         hit = self.hits[row]
@@ -39,7 +38,8 @@ class Rows:
         if self.groups or self.first.settings.key is False:
             return len(self.keys)
         labels = list(map(identity.label, self.keys))
-        return len(set(labels) - {""}) + labels.count("")
+        distinct = set(labels)
+        return len(distinct) + (labels.count("") - 1 if "" in distinct else 0)
 
     def scores_and_boosted(
         self, boosts: Mapping[str, float], are_boosted: bool
