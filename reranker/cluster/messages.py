@@ -110,7 +110,23 @@ class SearchResponse(Struct, Generic[T]):
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
+class _Token(Struct, gc=False):
+    start_offset: int = 0
+
+
+class _Term(Struct, gc=False):
+    doc_freq: int = 0
+    ttf: int = 0
+    tokens: tuple[_Token, ...] = ()
+
+
+class TermVector(Struct, gc=False):
+    terms: dict[str, _Term] = {}
+    field_statistics: dict[str, int] | None = None
+
+
 class _Document(Struct, gc=False):
+    term_vectors: dict[str, TermVector] = {}  # by field
     source: msgspec.Raw = field(name="_source", default=msgspec.Raw())  # empty where there is no such document
     error: Any = None
 
@@ -152,8 +168,8 @@ class Sender(NamedTuple):
         if isinstance(first, Get):
             reply = self._by_document("_mget", [(target, {"_id": id_}) for target, id_ in requests])
             return [item_error(doc.error) if doc.error else doc.source for doc in decode(reply, _MultiGetResponse).docs]
-        docs = decode(self._by_document("_mtermvectors", requests), Any)["docs"]
-        return [item_error(doc["error"]) if "error" in doc else doc.get("term_vectors", {}) for doc in docs]
+        docs = decode(self._by_document("_mtermvectors", requests), _MultiGetResponse).docs
+        return [item_error(doc.error) if doc.error else doc.term_vectors for doc in docs]
 
     def _request(self, method: str, url: str, body: bytes | None, params: Mapping[str, str]) -> str | bytes:
         return self.cluster.request(method, url, body, self.timeout, self.cancelled, **params)

@@ -129,6 +129,7 @@ class Reading:
     is_fused: bool = False  # its scores will be fused, so `sort`, `search_after` and `min_score` are not for it
     with_documents: bool = False  # read the documents at once, as most will be shown
     with_copies: bool = False  # let the cluster collapse nothing
+    with_facets: bool = False  # several engines' one request computes `aggs` too
     by_text: bool = False  # for recorded engines, when none has the query
     boosts: Mapping[str, float] = field(default_factory=dict)  # by engine
     index_boosts: Mapping[str, float] = field(default_factory=dict)  # by index, where one engine's indices differ
@@ -150,6 +151,7 @@ class EngineResult(ABC):
     total: int | None = None  # matching documents
     is_total_exact: bool = True
     max_score: float | None = None
+    aggregations: Json | None = None
     extras: Json = field(default_factory=dict)  # what else the cluster said
     problem: ClusterError | None = None  # why the list may be incomplete
 

@@ -41,6 +41,7 @@ class Reader:
         # One engine's boost changes no order, so the cluster need not know of it.
         self._cluster_boosts = len(group.engines) > 1 or not _FOR_ORDER.isdisjoint(options)
         self._query: Json | None = None
+        self._aggregations: Json | None = None
         self._source = group.source_filter(reading.source)
         self._document_source = self._source.widened(self._own_paths())
         self._added = self._added_parts()
@@ -54,28 +55,33 @@ class Reader:
             try:
                 reply = yield self._list_request(size)
             except ClusterError as error:
-                if self._detail != "documents" and error.type == "illegal_argument_exception" and result is None:
-                    # A default search pipeline, which we may not be allowed to see, may need each hit's document.
-                    self._detail, self._can_fetch_later = "documents", False
-                    continue
-                if result is None or error.status != 400:
+                if result and error.status == 400:  # the same query has just worked, so this is the result window
+                    result.is_at_limit = True
+                    return result
+                if self._detail == "documents" or error.type != "illegal_argument_exception":
                     raise
-                result.is_at_limit = True  # the same query has just worked, so this is the result window
-                return result
+                # A default search pipeline, which we may not be allowed to see, may need each hit's document.
+                self._detail, self._can_fetch_later = "documents", False
+                continue
             rows = self._rows(reply, size)
+            if self._aggregations is None:
+                self._aggregations = reply.aggregations
             if rows is None:
                 continue
             result = self._result(reply, rows, size)
-            found = result.pages
-            if found >= pages or not result.can_go_on:
+            if result.pages >= pages or not result.can_go_on:
                 if group.first.finds_neighbours:  # every document is a neighbour, so only these count as matches
                     result.has_more, result.total = False, None
                 return result
-            documents_per_page = size / max(found, 1)
-            group.documents_per_page = min(documents_per_page * 1.1, 5)
-            size = min(ceil(1.5 * pages * documents_per_page), group.window)
-            if self._detail == "documents" and self._can_fetch_later:
-                self._detail = self._key_detail()
+            size = self._next_size(size, result.pages)
+
+    def _next_size(self, size: int, found: int) -> int:
+        """After `size` documents have made too few pages. The extra ones are read without their text."""
+        documents_per_page = size / max(found, 1)
+        self.group.documents_per_page = min(documents_per_page * 1.1, 5)
+        if self._detail == "documents" and self._can_fetch_later:
+            self._detail = self._key_detail()
+        return min(ceil(1.5 * self.reading.pages * documents_per_page), self.group.window)
 
     def read_once(self) -> Task[SearchResponse[Json]]:
         """One request for `pages` documents, whatever their keys."""
@@ -175,7 +181,11 @@ class Reader:
                 body |= {"docvalue_fields": [group.key_values]} if not group.is_key_in_source else {}
         if request.track_total_hits is not None:
             body["track_total_hits"] = request.track_total_hits
-        return self._search(self._query, size, body, key_field=group.key_values if self._by_key else None)
+        search = self._search(self._query, size, body, key_field=group.key_values if self._by_key else None)
+        if not self.reading.with_facets or len(group.engines) == 1 or self._aggregations is not None:
+            return search
+        params = {**search.params, "typed_keys": "true"} if request.typed_keys else search.params
+        return search._replace(body=search.body | {"aggs": request.aggs}, params=params)
 
     def _fetch_request(self, values: list[str], size: int) -> Search:
         group = self.group
@@ -277,6 +287,7 @@ class Reader:
             total=total.value if total else None,
             is_total_exact=is_exact,
             max_score=reply.found.max_score,
+            aggregations=self._aggregations,
             extras=reply.extras(),
             problem=reply.problem or rows.problem(group),
             reader=self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from time import monotonic
 
 from reranker.cluster.messages import Search, Task, TermVectors
@@ -65,30 +66,31 @@ class TermCounts:
             if self.engine.may_be_limited and (yield from self.engine.role_hides_documents()):
                 self.has_hidden = True
                 return []
-            vectors = yield self._term_vectors("a1")
+            vectors = yield self._term_vectors("a1", "field_statistics")
         except DeadlineExceeded:
             raise
         except ClusterError:
             return []
-        return [own["field_statistics"] for own in vectors.values() if "field_statistics" in own]
+        return [own.field_statistics for own in vectors.values() if own.field_statistics]
 
-    def _term_vectors(self, text: str) -> TermVectors:
+    def _term_vectors(self, text: str, statistics: str) -> TermVectors:
         document = dict.fromkeys(map(self.engine.stored_field, self.fields), text)
-        options = {"doc": document, "fields": self.fields, "term_statistics": True, "positions": False, "routing": "0"}
+        options = {"doc": document, "fields": self.fields, "positions": False, "routing": "0"}
+        options |= {"field_statistics": False, statistics: True}
         target = self.engine.target if len(self.engine.indices) == 1 else min(self.engine.indices)
         return TermVectors(min(self.engine.indices) if "*" in target else target, options)
 
     def _count_by_term_vectors(self, words: list[str]) -> Task[None]:
         """Offsets say which word each term was made from, whatever the analyzer."""
-        vectors = yield self._term_vectors(" ".join(words))
-        word_at = [word for word in words for _ in range(len(word.encode("utf-16-le")) // 2 + 1)]
+        vectors = yield self._term_vectors(" ".join(words), "term_statistics")
+        word_at = _word_at_each_offset(tuple(words))
         by_field = []
         for vector in vectors.values():
             rarest: dict[str, tuple[int, int]] = {}  # of each word's terms: its documents and occurrences
-            for term in vector["terms"].values():
-                counts = term.get("doc_freq", 0), term.get("ttf", 0)
-                for token in term.get("tokens", ()):
-                    word = word_at[token["start_offset"] % len(word_at)]
+            for term in vector.terms.values():
+                counts = term.doc_freq, term.ttf
+                for token in term.tokens:
+                    word = word_at[token.start_offset % len(word_at)]  # a field that is copied to has the text again
                     rarest[word] = min(counts, rarest.get(word, counts))
             by_field.append(rarest)
         for word in words:
@@ -114,3 +116,9 @@ class TermCounts:
         self.documents, *counts = (bucket["doc_count"] for bucket in reply.aggregations["words"]["buckets"])
         for word, count, if_dropped in zip(words, counts[::2], counts[1::2], strict=True):
             self.counts[word] = count if count == if_dropped else DROPPED
+
+
+@lru_cache(16)
+def _word_at_each_offset(words: tuple[str, ...]) -> list[str]:
+    """Offsets count UTF-16 units, in the words joined by spaces."""
+    return [word for word in words for _ in range(len(word.encode("utf-16-le")) // 2 + 1)]

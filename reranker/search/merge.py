@@ -91,6 +91,7 @@ class MergedList:
             search.identity,
             search.source,
             with_documents=spare <= _SPARE_DOCUMENTS,
+            with_facets=is_only_source and len(search.rounds) == 1 and _can_carry_facets(search),
             boosts=self._boosts,
             index_boosts=search.index_boosts,
             search_type=search.search_type,
@@ -122,6 +123,12 @@ class MergedList:
             note_copy(hit, *copy, self._ranks[copy])
         hit.shares[engine] = hit.score
         return Page(hit, copies)
+
+
+def _can_carry_facets(search: SearchState) -> bool:
+    """If that makes the request late or fail, it is split, and the facets get a request of their own."""
+    request = search.request
+    return bool(request.aggs) and request.is_repeatable and not search.engines[0].settings.rename
 
 
 def _https_first(copies: list[Copy]) -> list[Copy]:

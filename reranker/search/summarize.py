@@ -98,10 +98,13 @@ def _pages(search: SearchState, documents: Total) -> Total:
 
 
 def aggregate(search: SearchState, is_merged: bool) -> Json | None:
-    """Over the engines that answered. This is a request of its own, so that slow facets do not cost the hits."""
+    """Over the engines that answered. Unless they came with the hits, they are a request of their own."""
     aggs = search.request.aggs
     if not aggs:
         return None
+    for result in search.rounds[0].values() if search.rounds else ():
+        if result.aggregations is not None:
+            return result.aggregations
     if search.request.min_score is not None and not is_merged:
         raise InputError("[aggs] is not supported with [min_score] on fused scores: remove one")
     groups = _unions(search, search.answering(), {"aggs": aggs})
