@@ -57,7 +57,7 @@ def _overload(bench: Bench, indices: str, count: int) -> Rows:
         for _ in range(2):
             asyncio.run(_load(port, queries, 4))
         peak = max(asyncio.run(_load(port, queries, clients))["whole"] for clients in (4, 16))
-        for clients in (32, 128, 320, 1280):  # 64 is the most that one worker takes
+        for clients in (32, 128, 320, 1280):  # 2, 8, 20 and 80 times as many as reach the peak
             seen = asyncio.run(_load(port, queries, clients))
             figures = f"{seen['whole'] / SECONDS:.1f} whole answers a second, {seen['whole'] / peak:.0%} of the peak"
             yield f"{count} indices, {clients:,} clients", f"{figures}; {seen['429']:,} refused, {seen['other']} failed"

@@ -1,7 +1,6 @@
 """Asks the engines for their lists."""
 
 from collections.abc import Callable, Sequence
-from time import monotonic
 from typing import Any, NamedTuple
 
 from reranker.cluster.executor import Split
@@ -47,7 +46,7 @@ def next_round(search: SearchState, sources: Sequence[Source], reading: Callable
     search.rounds.append({source: result for source, result in previous.items() if not result.can_go_on})
     if previous:
         sources = [source for source, result in previous.items() if result.can_go_on]
-    deadline = search.after(0.6) if previous or monotonic() > search.list_deadline else search.list_deadline
+    deadline = search.after(0.6) if previous else search.list_deadline
     retrieve([Ask(search, source, reading(source)) for source in sources], deadline)
 
 

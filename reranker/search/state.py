@@ -92,8 +92,9 @@ class SearchState:
     @property
     def list_deadline(self) -> float:
         """For the engines' lists. It leaves time to fetch the page."""
-        reserve = min(0.3 * self.timeout, 0.5) if self.engine_set.live else 0
-        return self.started + min(self.timeout - reserve, self.list_share * self.timeout)
+        left = self.deadline - monotonic()
+        reserve = min(0.3 * left, 0.5) if self.engine_set.live else 0
+        return self.deadline - max(reserve, (1 - self.list_share) * left)
 
     @property
     def is_baseline(self) -> bool:

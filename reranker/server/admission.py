@@ -63,6 +63,7 @@ class Admission:
         self._slots = Capacity(min(most, 8))
         self._floor = min(most, 4)
         self._slow_in_a_row = 0
+        self._paused_refusals = 0
         self._moved_at = 0.0  # when a search last ended, or the limit was eased
         self._usual = 0.0  # seconds that a search has taken lately
         self._fastest, self._fastest_at = inf, 0.0
@@ -98,6 +99,15 @@ class Admission:
             raise _overloaded()
         return self._slots.used
 
+    async def pause_refusal(self) -> None:
+        """Clients that retry at once must not take all our time. So the more are refused, the longer that takes."""
+        others = self._paused_refusals
+        self._paused_refusals += 1
+        try:
+            await asyncio.sleep(max(min(0.01 * (others + 1), 0.25), min(0.001 * others, 1)))
+        finally:
+            self._paused_refusals -= 1
+
     def leave(self, running: int, seconds: float | None) -> None:
         """`running` is what `enter` returned. `seconds` is None for work that says nothing about the load."""
         if seconds is not None:
@@ -130,7 +140,7 @@ class Admission:
             slots.limit = min(slots.limit + min(target / seconds, 4) / slots.limit, self.most)
 
     def _longest_wait(self) -> float:
-        return max(0.7 * self._timeout - 1.5 * self._usual, 0.1 * self._timeout)
+        return max(0.9 * self._timeout - 2.2 * self._usual, 0.1 * self._timeout)
 
 
 class ReplyBudget:

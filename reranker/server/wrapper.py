@@ -31,7 +31,6 @@ from reranker.server.tokens import Signer
 _SEARCHES = (searches.search, searches.search_template, searches.count)  # whose times show the load
 LARGEST_REPLY = 32 << 20  # bytes, from the cluster
 _LANES = 4  # searches of one _msearch that run at once
-_REFUSAL_GAP, _LONGEST_PAUSE = 0.01, 0.3  # seconds. Clients that retry at once must not take all our time.
 log = logging.getLogger("reranker.requests")
 
 
@@ -53,7 +52,6 @@ class Wrapper:
         self._bodies, self._replies = BodyReader(), ReplyBudget()
         self._workers, self._signer = Workers(max_searches + 8), Signer()
         self._has_counted_engines = False
-        self._next_refusal = 0.0
 
     async def respond(self, route: str, handler: Handler, exchange: Exchange) -> None:
         try:
@@ -69,6 +67,8 @@ class Wrapper:
             exchange.status = 499
         seconds, request = monotonic() - exchange.started, exchange.request
         self.metrics.requests(route, exchange.status).observe(seconds)
+        if exchange.status == 429:  # a line for each would add to the overload
+            return
         # Without the query string, which holds what people search for, and without an export's id.
         shown = request.scope["path"].partition("/scroll/")[0][:200]
         log.info("%s %a %d %.1f ms%s", request.method, shown, exchange.status, seconds * 1000, exchange.note)
@@ -133,9 +133,7 @@ class Wrapper:
             await exchange.reply(sign_in.HINT, 401, "text/html; charset=utf-8")
             return
         if reply["status"] == 429:
-            now = monotonic()
-            self._next_refusal = min(max(self._next_refusal, now) + _REFUSAL_GAP, now + _LONGEST_PAUSE)
-            await asyncio.sleep(self._next_refusal - now - _REFUSAL_GAP)
+            await self._admission.pause_refusal()
         else:
             exchange.note = f" {str(error)[:300]!a}"
         await exchange.reply(exchange.encoded(reply, is_error=True), reply["status"])
