@@ -337,3 +337,19 @@ def test_recorded_results_are_graded_by_their_own_ids_for_eval_and_tune(space, b
     assert [json.loads(line)["query_id"] for line in topics.read_text().splitlines()] == ["7", "8", "9", "10", "11"]
     cli("tune", qrels, results, "-o", tmp_path / "tuned.toml")
     assert (tmp_path / "tuned.toml").exists()
+
+
+def test_from_indices_and_queries_to_a_served_tuned_config(browser, space, cli, serve, tmp_path):
+    """The loop of docs/prove-it.md. One index has the answers, and the other repeats each query's word."""
+    queries = [f"topic{number}" for number in range(8)]
+    for name, repeats in {"good": 1, "spam": 5}.items():
+        pages = [(f"https://{name}.example/{query}/{n}", f"{query} " * repeats) for query in queries for n in range(3)]
+        space.index(name, [{"url": url, "text": text} for url, text in pages])
+    url = serve(*space.engines, "--timeout", 30).url
+    topics, qrels, _ = grade_and_download(browser, url, queries, lambda _, text: int("good.example" in text), tmp_path)
+    config, scoring = tmp_path / "tuned.toml", (qrels, "--topics", topics, "-m", "nDCG@10")
+    cli("tune", *scoring, *space.engines, "-o", config)
+    scores = json.loads(cli("eval", *scoring, "--config", config, "--json").out)
+    assert scores["opensearch"]["nDCG@10"] < scores["auto"]["nDCG@10"] == 1
+    hits = requests.get(f"{serve('--config', config).url}/_search?text=topic3").json()["hits"]["hits"]
+    assert "good.example" in hits[0]["_source"]["url"]
