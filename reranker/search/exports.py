@@ -155,7 +155,7 @@ def _hits(search: SearchState, part: LiveSource, reply: SearchResponse[Json]) ->
     hits = []
     for row, (document, key, score) in enumerate(zip(reply.hits, rows.keys, rows.scores, strict=True)):
         owner = rows.owners[row] if rows.owners else part.first
-        meta = reader.shown(document, owner)
+        meta = reader.plan.shown(document, owner)
         source = meta.pop("_source", {})
         hits.append(Hit(key, float("nan") if score is None else score, {}, {}, [], owner.name, row, source, meta))
     return hits
