@@ -19,7 +19,7 @@ from uuid import uuid4
 import trustme
 from cryptography.hazmat.primitives import serialization as formats
 from opensearchpy import OpenSearch
-from support import program
+from support import QUICK_START, QuickNode, program
 
 from reranker.local_node import LocalNode
 
@@ -27,8 +27,6 @@ PASSWORD = "only-for-tests"
 PASSWORD_HASH = "$2b$04$FdWGXi6n2qmOpVfcciuh7.f7C4LhkWqLY3SgQoyjmHZt57kPDwHm2"  # bcrypt
 ELASTICSEARCH_VERSION = "8.19.21"
 SECURITY_API = "/_plugins/_security/api"
-# These nodes live for seconds, so Java's slow optimizing compiler never pays off.
-QUICK_START = "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch"
 OTHER_PORTS = {"http.port": "9450-9499", "transport.port": "9550-9599"}
 
 
@@ -55,12 +53,12 @@ def unpacked(artifact, home):
     return folder
 
 
-class KnnNode(LocalNode):
+class KnnNode(QuickNode):
     def __init__(self):
         super().__init__(unique("knn"), settings=OTHER_PORTS, plugins=["knn"])
 
 
-class SecuredNode(LocalNode):
+class SecuredNode(QuickNode):
     """The newest version that has builds of all three plugins. HTTP is plain, and needs a password."""
 
     def __init__(self):
@@ -97,10 +95,6 @@ class SecuredNode(LocalNode):
             "_meta: {type: internalusers, config_version: 2}\n"
             f"admin: {{hash: '{PASSWORD_HASH}', backend_roles: [admin]}}\n"
         )
-
-    def _program(self, distribution, config):
-        script, environment = super()._program(distribution, config)
-        return script, environment | {"OPENSEARCH_JAVA_OPTS": QUICK_START}
 
     def _health(self, url):
         return super()._health(signed_in(url, "admin"))

@@ -24,6 +24,8 @@ from reranker import Reranker
 from reranker.config import Config, convert
 from reranker.local_node import LocalNode
 
+# Test nodes do little work, so Java's slow optimizing compiler never pays off.
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch"
 KEYWORD_URL = {"url": {"type": "keyword"}}
 
 
@@ -85,9 +87,15 @@ class Space:
         self.client.close()
 
 
+class QuickNode(LocalNode):
+    def _program(self, distribution, config):
+        script, environment = super()._program(distribution, config)
+        return script, environment | {"OPENSEARCH_JAVA_OPTS": QUICK_START}
+
+
 @contextmanager
 def fresh_node(name, settings=None):
-    node = LocalNode(f"{name}-{uuid4().hex[:6]}", settings=settings)
+    node = QuickNode(f"{name}-{uuid4().hex[:6]}", settings=settings)
     try:
         node.start()
         yield node

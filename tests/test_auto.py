@@ -246,3 +246,33 @@ def test_a_data_stream_is_weighted_like_any_engine(space):
     finally:
         client.indices.delete_data_stream(name=stream)
         client.indices.delete_index_template(name=stream)
+
+
+def test_documents_with_an_empty_key_stay_apart(space):
+    space.ranked("one", ["", "", "", "a"])
+    space.ranked("two", ["", "b"])
+    assert len(space.reranker().search("x").hits) == 6
+
+
+def test_a_key_that_is_not_in_the_source(space):
+    mappings = {"_source": {"excludes": ["url"]}, "properties": {"url": {"type": "keyword"}}}
+    space.client.indices.create(index=space("one"), body={"mappings": mappings})
+    space.client.index(index=space("one"), body={"url": "a", "text": "x"}, refresh=True)
+    space.ranked("two", "ab", properties={})
+    for body in ({}, {"terminate_after": 100}):
+        assert sorted(urls(space.reranker().search("x", body=body).hits)) == ["a", "b"]
+
+
+def test_pages_tile_when_copies_are_found_by_content(space):
+    same = "x x x " + " ".join(f"w{n}" for n in range(15))
+    space.index("one", pages("one", *[same] * 4, *(f"x x own{n} " + "pad " * 20 for n in range(4))))
+    space.index("two", pages("two", *(f"x other{n} " + "pad " * 60 for n in range(4))), max_result_window=999)
+    reranker = space.reranker(identity={"content": ["text"]}, weights={space("one"): 100})
+    paged = [hit for start in range(0, 10, 2) for hit in reranker.search("x", 2, start).hits]
+    assert urls(paged) == urls(reranker.search("x", 20).hits) and len(paged) == 9
+
+
+def test_a_fused_cursor_does_not_end_silently_at_the_window(space):
+    space.ranked("one", list(map(str, range(30))), max_result_window=20)
+    with pytest.raises(InputError, match="result window"):
+        space.reranker().search("x", method="rrf", sort="_score", search_after=[0.1, 14])

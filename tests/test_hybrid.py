@@ -11,7 +11,7 @@ import requests
 from starlette.testclient import TestClient
 from support import Space, free_port, http_server, relay, urls
 
-from reranker import InputError, Reranker
+from reranker import InputError, Reranker, create_app
 from reranker.config import Config, RerankConfig, convert
 from reranker.models.embedding import DEFAULT_MODEL, load_embedder
 
@@ -182,3 +182,10 @@ def test_the_rag_example(hybrid, monkeypatch):
     reply = TestClient(app).get("/prompt", params={"question": "how do I bake bread"}).json()
     assert (reply["links"][0], reply["failures"]) == ("bread", {})
     assert f"[1] {TEXTS['bread']}" in reply["prompt"]
+
+
+def test_a_scroll_of_a_vector_engine_goes_to_the_depth(hybrid):
+    app = TestClient(create_app(hybrid.reranker(engines={"meaning": hybrid.both["meaning"]}, depth=5)))
+    first = app.get("/_search", params={"text": QUESTION, "size": 3, "scroll": "10s"}).json()
+    second = app.post("/_search/scroll", json={"scroll_id": first["_scroll_id"]}).json()
+    assert [len(reply["hits"]["hits"]) for reply in (first, second)] == [3, 2]

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reranker import InputError, evaluate
+from reranker import ClusterError, InputError, evaluate
 from reranker.config import Config, load_config
 from reranker.dsl.safety import check_filtered, check_lookups
 from reranker.engines.boolean import parse_boolean
@@ -132,7 +132,7 @@ values = st.recursive(
 
 @given(st.dictionaries(keys, values, max_size=2), st.dictionaries(keys, values, max_size=3))
 def test_no_request_crashes_the_parser(params, body):
-    with suppress(InputError):
+    with suppress(InputError, ClusterError):  # the second has the type of error that the cluster would give
         whole = parse_search(None, params, body, 3).request.whole_body()
         check_lookups(whole, lambda _: False)
         check_filtered(whole, "engine")

@@ -163,7 +163,10 @@ def test_a_reply_that_is_too_large_is_refused(space, serve):
     url = serve(*space.engines, "--timeout", 30).url
     refused = requests.post(f"{url}/_search", json={"size": 40})
     assert refused.status_code == 413 and "fewer" in refused.text
-    assert requests.post(f"{url}/_search", json={"size": 5}).ok
+    with connect(url, post("/_search", b'{"size":20}')) as stalled:
+        stalled.settimeout(30)
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert requests.post(f"{url}/_search", json={"size": 1, "_source": False}).ok
     assert len(space.reranker().search({"match_all": {}}, 40).hits) == 40
 
 

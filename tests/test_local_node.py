@@ -40,7 +40,11 @@ def test_the_life_of_the_local_node(cli, home):
 
         first, second = cli("demo").out.split("ISR")
         theirs, ours = first.partition("Three invented")[0].split("reranker sees")
-        assert theirs.index("software.example") < theirs.index("garden.example") and "software.example" not in ours
+        assert ("software.example" in theirs, "software.example" in ours, "garden.example" in ours) == (
+            True,
+            False,
+            True,
+        )
         assert first.index("kitchen.example") < first.index("shop.example")
         assert second.index("shop.example") < second.index("kitchen.example")
         assert cli("local", "status").out.startswith("stopped")

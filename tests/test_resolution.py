@@ -129,3 +129,10 @@ def test_a_path_reaches_only_served_engines():
     assert reached("sec*") == reached("secret", ignore_unavailable=True) == {}
     with pytest.raises(UnknownIndexError):
         reached("secret")
+
+
+@pytest.mark.parametrize("model", ["newer", "dense(newer=1)"])
+def test_a_model_of_a_newer_release_is_one_engines_problem(model):
+    found = {"new": Target({"new": PLAIN | ours("new", kind="live", model=model)})}
+    (engine,) = resolve(config(indices="new"), {"default": found}).engines
+    assert "upgrade reranker" in str(engine.problem)

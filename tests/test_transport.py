@@ -105,7 +105,7 @@ def test_discovery_tells_indices_aliases_filters_and_states(indices):
         "both": (2, None, False),
         "red": (1, RED, False),
     }
-    assert found[indices("one")].settings == {indices("one"): {"index.max_result_window": "50"}}
+    assert found[indices("one")].settings[indices("one")]["index.max_result_window"] == "50"
 
 
 def test_discovery_with_few_rights(indices):

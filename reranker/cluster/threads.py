@@ -1,6 +1,7 @@
 """Threads and connections that survive a fork, and never delay the end of the process."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -49,7 +50,7 @@ class Workers:
         self.unfinished = 0
 
     def start(self, job: Callable[[], None]) -> None:
-        """Runs the job in the background. It must report its own errors."""
+        """Runs the job in the background."""
         with self._lock:
             self.unfinished += 1
             if self._threads < min(self.unfinished, self._limit):
@@ -82,6 +83,8 @@ class Workers:
             return False
         try:
             job()
+        except Exception:
+            logging.getLogger("reranker").exception("a background job failed")
         finally:
             with self._lock:
                 self.unfinished -= 1

@@ -121,10 +121,15 @@ class Catalog:
             if isinstance(found, ClusterError):  # otherwise the last good answer still serves
                 found = error
         finally:
-            with self._lock:
+            self._finish(watch, found)
+
+    def _finish(self, watch: _Watch, found: Discovered) -> None:
+        with self._lock:
+            try:
                 if found != watch.found:
                     watch.found = found
                     self._resolved = self._resolve()
+            finally:
                 watch.stale_at = monotonic() + min(max(FRESH_FOR, 20 * (monotonic() - watch.asked_at)), 5)
                 watch.is_new = False
                 watch.answered.set()

@@ -23,7 +23,7 @@ class EngineGroup:
         self.window = min(engine.window for engine in engines)
         self.has_pipeline = any(engine.has_pipeline for engine in engines)
         self.key_paths = tuple(dict.fromkeys(path for engine in engines for path in engine.key.paths))
-        self.is_key_in_source = all(engine.key.is_in_source for engine in engines)
+        self.unstored_keys = sorted({str(engine.key.values) for engine in engines if not engine.key.is_in_source})
         values = {engine.key.values for engine in engines}
         self.key_values = values.pop() if len(values) == 1 else None  # the field whose doc values hold every key
         self.has_own_keys = any(engine.settings.base_url or engine.settings.key is False for engine in engines)

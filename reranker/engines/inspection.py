@@ -12,7 +12,7 @@ from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine, ModelEngine, TemplateEngine, VectorEngine
 from reranker.engines.recorded import RecordedEngine
 from reranker.engines.request import WINDOW
-from reranker.engines.retrieval_models import MODELS, VECTOR_FIELD
+from reranker.engines.retrieval_models import MODELS, VECTOR_FIELD, Model
 from reranker.errors import ClusterError, InputError, MissingFieldError, RerankerError, some
 from reranker.patterns import matches
 
@@ -90,10 +90,17 @@ class _Inspection:
 
     def _with_dense_model(self, settings: EngineConfig) -> EngineConfig:
         """An index that `load --model dense` made says which model embeds its queries."""
-        model = str(self._about.get("model", ""))
-        if settings.vector or not model.startswith("dense"):
+        model = self._model()
+        if settings.vector or not (model and model.embedder):
             return settings
-        return msgspec.structs.replace(settings, vector=VectorConfig(VECTOR_FIELD, MODELS.parse(model)().embedder))
+        return msgspec.structs.replace(settings, vector=VectorConfig(VECTOR_FIELD, model.embedder))
+
+    def _model(self) -> Model | None:
+        """None also for one that a newer release has stored."""
+        try:
+            return MODELS.parse(self._about["model"])() if self._about.get("model") else None
+        except InputError:
+            return None
 
     def _key_name(self, config: Config) -> str:
         """An index of ours keeps its stored key unless it has the column that was asked for."""
@@ -115,6 +122,10 @@ class _Inspection:
         for index, stamp in self._stamps.items():
             if why := too_new(index, stamp):
                 yield InputError(why)
+        if self._about.get("model") and not self._model():
+            yield InputError(
+                f"{self._target} has the model {self._about['model']}, which is not known: upgrade reranker"
+            )
         if self._is_recorded:
             yield from self._recorded_mistakes()
         elif any(stamp.get("kind") == "recorded" for stamp in self._stamps.values()):

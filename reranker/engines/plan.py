@@ -63,7 +63,8 @@ class Plan:
                 body |= {"stored_fields": "_none_", "docvalue_fields": [group.key_values]}
             else:
                 body["_source"] = self._own_paths() or False
-                body |= {"docvalue_fields": [group.key_values]} if not group.is_key_in_source else {}
+        if group.unstored_keys and not self.by_key:
+            body["docvalue_fields"] = [*body.get("docvalue_fields", ()), *group.unstored_keys]
         if request.track_total_hits is not None:
             body["track_total_hits"] = request.track_total_hits
         search = self._search(self.query, size, body, key_field=group.key_values if self.by_key else None)
@@ -100,7 +101,7 @@ class Plan:
         return hit
 
     def _first_detail(self) -> Detail:
-        is_wanted = self.reading.with_documents and self.group.is_key_in_source
+        is_wanted = self.reading.with_documents and not self.group.unstored_keys
         return "documents" if is_wanted or not self.can_fetch_later else self.key_detail()
 
     def key_detail(self) -> Detail:

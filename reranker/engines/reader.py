@@ -59,9 +59,9 @@ class Reader:
             self.plan.detail = self.plan.key_detail()
         return min(ceil(1.5 * self.reading.pages * documents_per_page), self.group.window)
 
-    def read_once(self) -> Task[SearchResponse[Json]]:
-        """One request for `pages` documents, whatever their keys."""
-        self.plan.query = yield from self.group.query(self.request, self.reading.pages)
+    def read_once(self, neighbours: int) -> Task[SearchResponse[Json]]:
+        """One request for `pages` documents, whatever their keys. A vector search finds that many `neighbours`."""
+        self.plan.query = yield from self.group.query(self.request, neighbours)
         reply: SearchResponse[Json] = yield self.plan.list_request(self.reading.pages)
         return reply
 
@@ -95,9 +95,9 @@ class Reader:
         hits, group = reply.hits, self.group
         if len(group.engines) > 1 and reply.problem:
             raise reply.problem
-        if self.plan.collapses and not self._have_one_value(hits):
+        if self.plan.collapses and not all(self._key_values(hits)):
             self.plan.collapses = False  # it takes all documents without a value for the same
-        elif self.plan.by_key and not self._have_one_value(hits):
+        elif self.plan.by_key and None in self._key_values(hits):
             self.plan.detail = "keys"  # a `.keyword` field has no value past 256 characters, and several come sorted
         elif self.plan.detail != "documents" and self._lost_hits(reply, size):
             self.plan.detail = "documents"
@@ -106,11 +106,11 @@ class Reader:
             return read_rows(group, hits, self.plan.by_key, self.plan.options.get("collapse"))
         return None
 
-    def _have_one_value(self, hits: list[Any]) -> bool:
-        """Whether each hit has exactly one doc value for its key."""
+    def _key_values(self, hits: list[Any]) -> list[str | None]:
+        """Each hit's doc value for its key, if it has exactly one."""
         if self.plan.by_key:
-            return not [hit for hit in hits if hit.fields is None or len(hit.fields.values) != 1]
-        return None not in [hit.get("fields", {}).get(self.group.key_values, [None])[0] for hit in hits]
+            return [hit.fields.values[0] if hit.fields and len(hit.fields.values) == 1 else None for hit in hits]
+        return [hit.get("fields", {}).get(self.group.key_values, [None])[0] for hit in hits]
 
     def _lost_hits(self, reply: SearchResponse[Any], size: int) -> bool:
         """A default search pipeline, which we may not be allowed to see, can drop hits that have no document."""
@@ -144,7 +144,7 @@ class Reader:
             max_score=reply.found.max_score,
             aggregations=self.plan.aggregations,
             extras=reply.extras(),
-            problem=reply.problem or rows.problem(group),
+            problem=reply.problem or rows.problem(group, has_more),
             reader=self,
             rows=rows,
             pages=rows.count_pages(self.reading.identity),

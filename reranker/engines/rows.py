@@ -13,6 +13,8 @@ from reranker.fusion.lists import field_values
 from reranker.identity.rules import Identity
 from reranker.identity.urls import absolute
 
+_ENOUGH_TO_TELL = 100  # results with no key, after which the key is likely wrong
+
 
 @dataclass(slots=True)
 class Rows:
@@ -53,9 +55,9 @@ class Rows:
             return [score / factor for score, factor in pairs], self.scores
         return self.scores, [score * factor for score, factor in pairs]
 
-    def problem(self, group: EngineGroup) -> ClusterError | None:
+    def problem(self, group: EngineGroup, has_more: bool) -> ClusterError | None:
         """A mapping does not always show whether the key is right."""
-        if group.key_values or not self.keys or any(self.keys):
+        if group.key_values or len(self.keys) < (_ENOUGH_TO_TELL if has_more else 1) or any(self.keys):
             return None
         key = self.first.key.path
         return ClusterError(f"none of its results has a {key!r}, so they merge with nothing: check the key")

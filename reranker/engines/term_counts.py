@@ -12,6 +12,7 @@ from reranker.errors import ClusterError, DeadlineExceeded
 
 FRESH_FOR = 30.0  # seconds
 SAMPLE = 100_000  # documents of each shard that a count by a search looks at
+SMALL_SHARD = 1000  # documents
 MOST_FIELDS = 50
 DROPPED = -1  # the count of a word that the analyzer drops
 _SAME_REPLICA = {"preference": "term-counts"}
@@ -33,6 +34,12 @@ class TermCounts:
     stale_at: float = 0.0
     _size: tuple[int, int] | None = None  # documents and shards, when last measured
 
+    @property
+    def has_small_shards(self) -> bool:
+        """Each shard scores by its own counts, which are then too few to agree with the index's."""
+        documents, shards = self._size or (0, 0)
+        return shards > len(self.engine.indices) and documents < SMALL_SHARD * shards
+
     def update(self, words: Sequence[str]) -> Task[None]:
         """Counts the words that are not known yet."""
         if monotonic() >= self.stale_at:
@@ -48,7 +55,7 @@ class TermCounts:
         size, statistics = None, []
         if not self.has_hidden:
             reply = yield Search(self.engine.target, {"size": 0, "track_total_hits": True}, _SAME_REPLICA)
-            size = reply.found.total.value, reply.shards.get("total")
+            size = reply.found.total.value, reply.shards.get("total", 0)
         if size and size != self._size:
             statistics = yield from self._field_statistics()
         if not size or size != self._size:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from reranker.config import Config
 from reranker.errors import InputError, some
@@ -14,7 +15,6 @@ from reranker.evaluation.tuning import tune_tables
 from reranker.evaluation.tuning_result import Tuning
 from reranker.formats.pages import Query, same_query
 from reranker.fusion.lists import Table
-from reranker.fusion.votes import Scale
 from reranker.search.pipeline import SEARCH_DEPTH
 from reranker.search.reranker import Reranker
 
@@ -100,7 +100,7 @@ def tune_live(
     config = reranker.config
     evaluator = evaluator.cut_at(list_length(evaluator, config))
     tables, merged = _tables(systems, topics, "auto", progress), None
-    if _share_statistics(systems):
+    if _share_statistics(systems, topics):
         tables, merged = _tables(systems, topics, "rrf", progress), tables
     tuning = tune_tables(
         tables, systems.voters, evaluator, config, merged=merged, max_engines=max_engines, progress=progress
@@ -146,9 +146,7 @@ def _tables(
         log.warning("topics that no engine has recorded score zero: %s", some(unknown))
 
 
-def _share_statistics(systems: Systems) -> bool:
-    """Where documents are hidden, `auto` has the cluster score all engines by one set of word statistics."""
-    engines = [systems.engines[name] for name in systems.voters]
-    clusters = systems.reranker.clusters
-    has_hidden = any(own.filters or own.is_filtered or clusters[own.cluster].forwards for own in engines)
-    return has_hidden and len(engines) > 1 and all(own.scale == Scale("words") for own in engines)
+def _share_statistics(systems: Systems, topics: Mapping[str, str]) -> bool:
+    """Whether `auto` has the cluster score all engines by one set of word statistics. A few topics show that."""
+    sample = dict(islice(topics.items(), 5))
+    return any(topic.shares_statistics for topic in systems.run(sample, method="auto"))

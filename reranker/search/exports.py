@@ -52,7 +52,7 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
         if search.request.track_total_hits is False:
             message = "[scroll] needs the total: remove [track_total_hits]"
             raise ClusterError(message, 400, "action_request_validation_exception")
-        number, reply = 0, _run(search, parts[0], _reader(search, parts[0]).read_once())
+        number, reply = 0, _run(search, parts[0], _first_batch(search, parts[0]))
         total = reply.found.total.value + summarize.count_documents(search, parts[1:])
         results.aggregations = summarize.aggregate(search, is_merged=True)
         results.suggest = summarize.suggest(search)
@@ -64,7 +64,7 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
         with suppress(ClusterError):  # it expires in any case
             clear_scroll(search, Cursor(number, reply.scroll_id, total))
         number += 1
-        reply = _run(search, parts[number], _reader(search, parts[number]).read_once())
+        reply = _run(search, parts[number], _first_batch(search, parts[number]))
     results.hits, results.total, results.max_score = _hits(search, parts[number], reply), total, reply.found.max_score
     return results, Cursor(number, reply.scroll_id or "", total)
 
@@ -72,7 +72,9 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
 def one_page(search: SearchState) -> Results | None:
     """The page just as the cluster cuts it, if there is one engine and nothing to merge or weigh."""
     request = search.request
-    is_plain = len(search.engine_set.engines) == len(search.engine_set.live) == 1 and can_merge(search)
+    is_plain = len(search.engine_set.engines) == len(search.engine_set.live) == len(search.engines) == 1 and can_merge(
+        search
+    )
     if not is_plain or boosts(search) or request.chunks or search.engines[0].settings.collapse:
         return None
     part = parts_of(search)[0]
@@ -81,7 +83,7 @@ def one_page(search: SearchState) -> Results | None:
     # The pipeline may add fields to a source, so only what we add to it is taken out again.
     added = tuple(name for name in (*part.key_paths, *search.identity.content) if not search.source.keeps(name))
     widened = replace(search, request=paged, source=search.source.widened(added))
-    reply = _run(search, part, _reader(widened, part).read_once())
+    reply = _run(search, part, _reader(widened, part).read_once(request.from_ + request.size))
     hits, total = _hits(widened, part, reply), reply.found.total
     pages = [search.identity.label(hit.url) or place for place, hit in enumerate(hits)]
     if len(set(pages)) < len(pages):
@@ -136,6 +138,10 @@ def close_pits(search: SearchState, is_elastic: bool, pits: Sequence[Json]) -> N
 
 def _reader(search: SearchState, part: LiveSource) -> Reader:
     return Reader(part, search.request, Reading(search.request.size, search.identity, search.source), at_once=True)
+
+
+def _first_batch(search: SearchState, part: LiveSource) -> Task[Any]:
+    return _reader(search, part).read_once(max(map(search.depth_of, part.engines)))
 
 
 def _next_batch(call: Call) -> Task[Any]:

@@ -54,8 +54,9 @@ class MergedList:
         while True:
             check_answered(search)
             results = sorted(search.rounds[-1].values(), key=lambda result: result.engines[0].name)
-            self._pages = group_copies(search, results, self._ordered(results))
-            if len(self._pages) >= self._stop or not any(result.can_go_on for result in results):
+            ordered = self._ordered(results)
+            self._pages = group_copies(search, results, ordered)
+            if self._is_certain(ordered, [result for result in results if result.can_go_on]):
                 return
             next_round(search, (), self._reading)
 
@@ -78,6 +79,15 @@ class MergedList:
     @property
     def is_complete(self) -> bool:
         return not any(result.has_more for result in self._search.rounds[-1].values())
+
+    def _is_certain(self, ordered: list[Copy], unfinished: list[EngineResult]) -> bool:
+        """Whether the rows that are not read yet all come after the last page that is needed."""
+        if not unfinished or not self._stop:
+            return True
+        if len(self._pages) < self._stop:
+            return False
+        tail = ordered[ordered.index(self._pages[self._stop - 1][0]) :]
+        return {result for result, _ in tail}.issuperset(unfinished)
 
     def _reading(self, source: Source) -> Reading:
         search, first = self._search, source.engines[0]

@@ -19,7 +19,7 @@ from reranker.engines import templates
 from reranker.engines.catalog import Catalog
 from reranker.engines.engine import Engine
 from reranker.engines.request import SearchRequest
-from reranker.errors import DeadlineExceeded, InputError
+from reranker.errors import DeadlineExceeded, InputError, ResultWindowError
 from reranker.fusion.methods import BASELINES, own_scores, parse_method
 from reranker.fusion.ranking import Ranking
 from reranker.identity.rules import Identity
@@ -107,6 +107,10 @@ class Pipeline:
             stage = None
 
         ordering, pages = self._first_stage(search, is_merged, start, stop)
+        if has_cursor and len(ordering) < stop and any(own.is_at_limit for own in search.rounds[-1].values()):
+            raise ResultWindowError(
+                "a fused order ends at the result window: sort by a field, or scroll, to read further"
+            )
         max_score = ordering.max_score
         if stage:
             pages = stage.rerank(search, pages)
@@ -144,7 +148,7 @@ class Pipeline:
             ranking = stage.reranked(search, ranking, voted)
         failures = {name: str(error) for name, error in search.all_errors().items()}
         is_unknown = not search.errors and is_unrecorded(search)
-        return TopicResults(id_, str(search.request.query), ranking, failures, voted.cut, is_unknown)
+        return TopicResults(id_, str(search.request.query), ranking, failures, voted.cut, is_unknown, bool(voted.rows))
 
     def _first_stage(
         self, search: SearchState, is_merged: bool, start: int, stop: int
@@ -229,8 +233,8 @@ def _leave_cursor(search: SearchState) -> int:
     request, after = search.request, search.request.search_after
     if after and not (len(after) == 2 and isinstance(after[1], int) and after[1] >= 0):
         raise InputError("[search_after] must be the [sort] values of the last hit")
-    search.request = replace(request, sort=None, search_after=None)
-    search.request.vectors = request.vectors
+    request.sort, request.search_after, request.sort_fields = None, None, []
+    request.options = {name: value for name, value in request.options.items() if name not in ("sort", "search_after")}
     return after[1] + 1 if after else request.from_
 
 
@@ -244,6 +248,7 @@ def _results(
     search: SearchState, ordering: MergedList | FusedList, pages: Sequence[Page], top: float | None
 ) -> Results:
     total = summarize.count(search, ordering)
+    absent = search.skipped.difference(*(page.hit.ranks for page in pages)) if search.skipped else ()
     aggregations = summarize.aggregate(search, isinstance(ordering, MergedList))
     suggestions = summarize.suggest(search)
     return Results(
@@ -251,7 +256,7 @@ def _results(
         total=total.value,
         errors=search.all_errors(),
         method=str(search.method),
-        weights={name: weight for name, weight in search.weights.items() if name not in search.skipped},
+        weights={name: weight for name, weight in search.weights.items() if name not in absent},
         cut=ordering.cut,
         is_total_exact=total.is_exact,
         max_score=top,

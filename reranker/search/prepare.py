@@ -1,7 +1,7 @@
 """The first stage: choose the engines, and refuse what they cannot honour."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from reranker.config import Config
@@ -15,7 +15,7 @@ from reranker.engines.request import WINDOW, SearchRequest
 from reranker.engines.resolution import Resolved
 from reranker.engines.selection import once_each, select
 from reranker.errors import ClusterError, DeadlineExceeded, InputError, ResultWindowError, UnknownIndexError
-from reranker.fusion.lists import check_weights
+from reranker.fusion.lists import HEAVIEST, check_weights
 from reranker.patterns import matches
 from reranker.search.engine_set import EngineSet
 from reranker.search.state import Caller, SearchState
@@ -29,8 +29,8 @@ class EngineChooser:
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self._catalog = catalog
         self._weights = config.all_weights()
-        self._resolved: Resolved | None = None
-        self._build: Callable[..., EngineSet]  # the engine sets of those engines, by what chooses them
+        # The engines that there are, and their sets by what chooses them.
+        self._known: tuple[Resolved, Callable[..., EngineSet]] | None = None
 
     def visible(self, caller: Caller, timeout: float) -> list[Engine]:
         return _readable(self._catalog.current(timeout).engines, caller.readable)
@@ -56,10 +56,10 @@ class EngineChooser:
 
     def _sets(self, timeout: float) -> Callable[..., EngineSet]:
         resolved = self._catalog.current(timeout)
-        if resolved is not self._resolved:
-            self._build = lru_cache(_MOST_SETS)(lambda *arguments: self._engine_set(resolved, *arguments))
-            self._resolved = resolved
-        return self._build
+        known = self._known
+        if known is None or known[0] is not resolved:
+            known = self._known = resolved, lru_cache(_MOST_SETS)(partial(self._engine_set, resolved))
+        return known[1]
 
     def _engine_set(
         self, resolved: Resolved, indices: str | None, lenient: bool, readable: Any, silent: frozenset[str]
@@ -179,7 +179,7 @@ def _learns(engine: Engine) -> bool:
 def _apply_indices_boost(search: SearchState, given: Any) -> None:
     """A boost of a whole engine multiplies its weight. As on the cluster, the first pattern that matches counts."""
     entries = [pair for entry in as_list(given) if isinstance(entry, dict) for pair in entry.items()]
-    if not entries or not all(isinstance(boost, int | float) and boost >= 0 for _, boost in entries):
+    if not entries or not all(isinstance(boost, int | float) and 0 <= boost <= HEAVIEST for _, boost in entries):
         raise InputError('[indices_boost] takes a list such as [{"docs": 2}]')
     search.weights = dict(search.weights)
     for engine in search.engines:

@@ -42,3 +42,4 @@ class TopicResults:
     failures: dict[str, str]
     cut: list[str]  # engines that have more results than the depth
     is_unknown: bool  # all engines are recorded, and none has this query
+    shares_statistics: bool  # the cluster scored all engines as if they were one index

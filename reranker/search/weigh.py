@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from threading import Lock
 from time import monotonic
 
@@ -12,11 +13,13 @@ from reranker.dsl.grammar import Json
 from reranker.engines.live import LiveEngine
 from reranker.engines.term_counts import DROPPED, MOST_FIELDS, TermCounts
 from reranker.errors import DeadlineExceeded
+from reranker.formats.pages import LONGEST_QUERY
 from reranker.fusion.resource_selection import Counts, idf_correction, pooled, suitability
 from reranker.search.merge import can_merge, merged_sources
 from reranker.search.state import GLOBAL_IDF, SearchState
 
 MOST_WORDS = 64
+_LONGEST_WORD = 64  # characters
 _WORD = re.compile(r"\w+(?:['.]\w+)*")
 _SHARE = 0.2  # of the time that is left
 _PAUSE = 3.0  # seconds without counting, after the cluster was too slow for it
@@ -35,10 +38,13 @@ class _View:
 
 class Weigher:
     def __init__(self) -> None:
-        self.after_fork()
+        self._forget()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
+        self._forget()  # a view's lock may be held
+
+    def _forget(self) -> None:
         self._views: dict[tuple[object, ...], _View] = {}
         self._size = 0
 
@@ -47,7 +53,8 @@ class Weigher:
         lists = search.engine_set.word_lists
         if not lists or _ignores_words(search.request.dsl):
             return
-        words = list(dict.fromkeys(_WORD.findall(search.words.text.lower())))[:MOST_WORDS]
+        found = _WORD.findall(search.words.text[:LONGEST_QUERY].lower())
+        words = [word for word in dict.fromkeys(found) if len(word) <= _LONGEST_WORD][:MOST_WORDS]
         for engines in lists if words else ():
             view = self._view(search, engines)
             members = self._counted(search, view, words)
@@ -58,18 +65,19 @@ class Weigher:
 
     def _view(self, search: SearchState, engines: tuple[LiveEngine, ...]) -> _View:
         request, fields = search.request, search.words.fields
-        key = engines, tuple(fields), encode(*request.filters), search.caller.id
+        key = engines, sha256(search.caller.id + encode(fields, request.filters)).digest()
         if self._size > _MOST_COUNTS:
-            self.after_fork()
-        if key not in self._views:
+            self._forget()
+        view = self._views.get(key)
+        if view is None:
             members = []
             for engine in engines:
                 filters = engine.all_filters(request)
                 has_hidden = bool(filters) or engine.is_filtered or search.caller.clusters[engine.cluster].forwards
                 members.append(TermCounts(engine, engine.searched_fields(fields)[:MOST_FIELDS], filters, has_hidden))
-            self._views[key] = _View([own for own in members if own.fields])
-            self._size += 10 * len(engines) + len(key[2]) // 20
-        return self._views[key]
+            view = self._views[key] = _View([own for own in members if own.fields])
+            self._size += 10 * len(engines) + len(encode(request.filters)) // 5
+        return view
 
     def _counted(self, search: SearchState, view: _View, words: list[str]) -> list[TermCounts]:
         """The members that have documents and know all the words, after asking those that did not."""
@@ -117,8 +125,9 @@ def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str])
     if not telling:
         return
     indices = _as_counts(members, telling)
-    # Counts under a filter only suggest the idf of the whole index. One request for all engines can share the real one.
-    if any(own.has_hidden for own in members) and can_merge(search) and len(merged_sources(search)) == 1:
+    # Such counts only suggest the idf that the cluster uses. One request for all engines can share the real one.
+    is_rough = any(own.has_hidden or own.has_small_shards for own in members)
+    if is_rough and can_merge(search) and len(merged_sources(search)) == 1:
         search.search_type = GLOBAL_IDF
     is_even = GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
     whole = pooled(indices)

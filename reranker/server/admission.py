@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
@@ -146,7 +147,7 @@ class Admission:
 class ReplyBudget:
     """Bytes for replies that are being made or sent. Small pages have their own, which large ones cannot take."""
 
-    SMALL_PAGE = 20  # hits
+    SMALL_PAGE, SMALL_REPLY = 20, 1 << 20  # hits; bytes
     BYTES = 16 << 20  # for each of the two. While a reply is made, it takes about five times its size.
 
     def __init__(self) -> None:
@@ -155,28 +156,39 @@ class ReplyBudget:
 
     async def reserve(self, hits: int, seconds: float) -> "Reservation":
         capacity = self._small if hits <= self.SMALL_PAGE else self._large
-        guess = int(min(max(hits, 1) * self._per_hit[capacity], self.BYTES / 3))
+        hits = min(max(hits, 1), self.BYTES)
+        guess = int(min(hits * self._per_hit[capacity], self.BYTES / 3))
         if not await capacity.take(guess, seconds):
-            raise Refusal(429, "too many large replies are under way: try again shortly, or ask for fewer hits")
-        return Reservation(self, capacity, hits, guess)
+            raise _too_many_bytes()
+        return Reservation(capacity, hits, guess)
 
-    def learn(self, capacity: Capacity, per_hit: float) -> None:
-        self._per_hit[capacity] = max(per_hit, 0.95 * self._per_hit[capacity])
+    def settle(self, reservation: "Reservation", size: int) -> None:
+        """The reply is made, and has this many bytes. A few hits can make a large one too."""
+        capacity = reservation.capacity
+        self._per_hit[capacity] = max(size / reservation.hits, 0.95 * self._per_hit[capacity])
+        if capacity is self._small and size > self.SMALL_REPLY:
+            capacity = self._large
+            if capacity.used > capacity.limit:
+                reservation.release()
+                raise _too_many_bytes()
+        capacity.used += size  # first, so that nobody is let in on bytes that are not free
+        reservation.release()
+        reservation.capacity, reservation.size = capacity, size
 
 
+@dataclass
 class Reservation:
-    def __init__(self, budget: ReplyBudget, capacity: Capacity, hits: int, size: int) -> None:
-        self._budget, self._capacity, self._hits, self._size = budget, capacity, hits, size
-
-    def settle(self, size: int) -> None:
-        """The reply is made, and has this many bytes."""
-        self._budget.learn(self._capacity, size / max(self._hits, 1))
-        self._capacity.give_back(self._size - size)
-        self._size = size
+    capacity: Capacity
+    hits: int
+    size: int
 
     def release(self) -> None:
-        self._capacity.give_back(self._size)
-        self._size = 0
+        self.capacity.give_back(self.size)
+        self.size = 0
+
+
+def _too_many_bytes() -> Refusal:
+    return Refusal(429, "too many large replies are under way: try again shortly, or ask for fewer hits")
 
 
 def _overloaded() -> Refusal:

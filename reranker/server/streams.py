@@ -36,6 +36,8 @@ class BodyReader:
             if total > LARGEST_BODY:
                 raise Refusal(413, f"the body is over {LARGEST_BODY >> 20} MB: send less")
             capacity = self._small if total <= _CHUNK else self._large
+            if size == total <= _CHUNK:  # a small body that came in one piece keeps nobody waiting
+                return
             if not capacity.try_take(size):
                 raise Refusal(429, "too many large requests are under way: try again shortly")
             held.append((capacity, size))

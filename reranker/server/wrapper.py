@@ -193,7 +193,7 @@ class Wrapper:
         except BaseException:
             reservation.release()
             raise
-        reservation.settle(len(data))
+        self._replies.settle(reservation, len(data))
         return _Made(status, data, reservation)
 
     async def _in_turn(self, work: Callable[[], tuple[int, bytes]], is_timed: bool) -> tuple[int, bytes]:
