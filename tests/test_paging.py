@@ -52,7 +52,8 @@ def test_pages_tile_all_matching_pages(indices, chosen, method, sort, size, dept
     hits = [hit for page in pages for hit in page.hits]
     assert sorted(canonical(hit.url) for hit in hits) == sorted(expected)
     assert all(hit.source["url"] == hit.url and word in hit.source["text"] for hit in hits)
-    assert urls(hits) == urls(reranker.search(word, 1000, **options).hits)
+    at_once = reranker.search(word, 1000, **options).hits  # which meets more copies, and may show another link
+    assert list(map(canonical, urls(hits))) == list(map(canonical, urls(at_once)))
     assert pages[-1].total == len(expected) and all(page.total >= len(expected) for page in pages)
     if sort in (None, "_score"):
         assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)

@@ -125,13 +125,15 @@ def _judge(search: SearchState, members: Sequence[TermCounts], words: list[str])
     if not telling:
         return
     indices = _as_counts(members, telling)
-    # Such counts only suggest the idf that the cluster uses. One request for all engines can share the real one.
-    is_rough = any(own.has_hidden or own.has_small_shards for own in members)
+    whole = pooled(indices)
+    suitabilities = suitability(indices, whole)
+    # These counts only suggest the idf that the cluster uses. One request for all engines can share the real one.
+    is_one_scattered_collection = min(suitabilities) == 1 and any(own.has_small_shards for own in members)
+    is_rough = is_one_scattered_collection or any(own.has_hidden for own in members)
     if is_rough and can_merge(search) and len(merged_sources(search)) == 1:
         search.search_type = GLOBAL_IDF
     is_even = GLOBAL_IDF in (search.search_type, search.request.url_params.get("search_type"))
-    whole = pooled(indices)
-    for own, index, suits in zip(members, indices, suitability(indices, whole), strict=True):
+    for own, index, suits in zip(members, indices, suitabilities, strict=True):
         correction = 1.0 if is_even else idf_correction(index, whole)
         search.factors[own.engine.name] = suits * correction
         if search.request.explain:
