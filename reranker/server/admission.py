@@ -105,7 +105,7 @@ class Admission:
         others = self._paused_refusals
         self._paused_refusals += 1
         try:
-            await asyncio.sleep(max(min(0.01 * (others + 1), 0.25), min(0.001 * others, 1)))
+            await asyncio.sleep(max(min(0.01 * (others + 1), 0.25), min(0.0015 * others, 1)))
         finally:
             self._paused_refusals -= 1
 

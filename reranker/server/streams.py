@@ -31,6 +31,7 @@ class BodyReader:
             yield b""
             return
         held: list[tuple[Capacity, int]] = []
+        data = bytearray()
 
         def hold(size: int, total: int) -> None:
             if total > LARGEST_BODY:
@@ -44,7 +45,6 @@ class BodyReader:
 
         try:
             hold(0, int(declared or 0))
-            data = bytearray()
             try:
                 async with asyncio.timeout(STALL_SECONDS):
                     async for chunk in request.stream():
@@ -58,6 +58,7 @@ class BodyReader:
                 hold(len(data), len(data))
             yield bytes(data)
         finally:
+            data.clear()  # an error's traceback would keep it while the refusal waits
             for capacity, size in held:
                 capacity.give_back(size)
 
