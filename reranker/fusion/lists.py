@@ -72,6 +72,8 @@ class RankedList:
 class Table:
     """One query's lists, laid end to end in the order of the engines' names, and the votes that they cast."""
 
+    may_have_urls = True
+
     def __init__(self, votes: Votes, keys: Sequence[str], lengths: Iterable[int], lists: Sequence[RankedList]) -> None:
         self.votes, self.keys, self.lists = votes, keys, lists
         self._offsets = [0, *accumulate(lengths)]
@@ -113,7 +115,9 @@ def merge(
     score = np.array(_column(parts, "scores"), np.float64) if any(part.scores for part in parts) else None
     weight = np.array([weights.get(name, 1) for name in engines], np.float64)
     group, distinct = _number(labels, keys)
-    return Table(Votes(engines, weight, group, engine, rank, score, repeats, distinct), keys, lengths, parts)
+    table = Table(Votes(engines, weight, group, engine, rank, score, repeats, distinct), keys, lengths, parts)
+    table.may_have_urls = labels is not keys
+    return table
 
 
 def identify(parts: Sequence[RankedList], keys: Sequence[str], identity: Identity) -> Sequence[str]:

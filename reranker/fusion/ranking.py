@@ -142,6 +142,8 @@ class Ranking(Sequence[Hit]):
         """Each result's best row. Of an http and an https link at the same rank, that is the https one."""
         v, keys = self.table.votes, self.table.keys
         shown: Ints = v.best_row
+        if not self.table.may_have_urls:
+            return shown
         rivals = ((v.rank == v.best_rank[v.group]) & (v.row != v.best_row[v.group])).nonzero()[0]
         if not len(rivals) or not (self.table.lists or is_url(keys[int(v.row[rivals[0]])])):
             return shown
