@@ -141,8 +141,6 @@ class SearchRequest:
             raise InputError("`timeout` must be a number of seconds, above 0 and at most a day")
         if self.search_after and self.from_:
             raise InputError("`from_` must be 0 with `search_after`")
-        if self.search_after and not self.sort:
-            raise InputError("`search_after` needs a `sort`")
         own = self.body.keys() & {"query", "size", "from", "_source", "aggs", "aggregations", "sort", "min_score"}
         if own:
             raise InputError(f"`body` has [{min(own)}]: pass that as an argument of its own")

@@ -96,6 +96,8 @@ class Pipeline:
             raise InputError("there is no second stage: set [rerank] in the config, or pass `rerank`")
         reranks = stage is not None and stage.applies(search)
         is_merged = can_merge(search)
+        if request.search_after and not request.sort and not is_merged:  # otherwise the cluster says so
+            raise InputError("`search_after` needs a `sort`")
         has_cursor = request.sort_fields[:1] == [BY_SCORE] and (reranks or not is_merged)
         first = _leave_cursor(search) if has_cursor else request.from_
         start, stop = first, first + request.size
