@@ -21,11 +21,11 @@ def reranker_of(**config):
 
 
 @contextmanager
-def hosted(**config):
-    """The URL of a wrapper with this config."""
-    with reranker_of(**config) as reranker, socket.create_server(("127.0.0.1", 0)) as listener:
+def serving(app):
+    """The URL of an ASGI app that runs on a thread."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(create_app(reranker), log_config=None, lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -34,6 +34,13 @@ def hosted(**config):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def hosted(**config):
+    """The URL of a wrapper with this config."""
+    with reranker_of(**config) as reranker, serving(create_app(reranker)) as url:
+        yield url
 
 
 def ask(url, path, body=None, user=None, method=None):

@@ -2,18 +2,16 @@
 
 import json
 import re
-import threading
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
-import uvicorn
+from hosting import serving
 from playwright.sync_api import expect
 from search_page import chromium, download, grade, grade_and_download, loaded, scores, search, visit
 from starlette.applications import Starlette
 from starlette.routing import Mount
-from support import eventually
 
 from reranker import Reranker
 from reranker.server.app import create_app
@@ -41,15 +39,8 @@ def page(browser):
 def mounted(reranker, **options):
     """The URL of a wrapper under a prefix, so that every test shows that the page works there."""
     app = Starlette(routes=[Mount("/fused", create_app(reranker, **options))])
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning", timeout_graceful_shutdown=1))
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    try:
-        eventually(lambda: server.started)
-        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}/fused"
-    finally:
-        server.should_exit = True
-        thread.join()
+    with serving(app) as url:
+        yield f"{url}/fused"
 
 
 @pytest.fixture(scope="module")
