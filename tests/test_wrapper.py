@@ -2,12 +2,11 @@ import base64
 import gzip
 import json
 import subprocess
-import threading
 
 import pytest
 import requests
-import uvicorn
 from elasticsearch import Elasticsearch
+from hosting import serving
 from opensearchpy import OpenSearch
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -227,13 +226,6 @@ def test_indices_that_appear_or_vanish_are_noticed(space, serve):
 def test_the_app_mounts_in_another(space):
     space.ranked("one", "a")
     app = Starlette(routes=[Mount("/fused", create_app(space.reranker()))])
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
-    (thread := threading.Thread(target=server.run)).start()
-    try:
-        eventually(lambda: server.started)
-        url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}/fused"
-        assert links(OpenSearch(url).search(q="x")) == ["a"]
-        assert requests.get(f"{url}/ui.js").ok
-    finally:
-        server.should_exit = True
-        thread.join()
+    with serving(app) as url:
+        assert links(OpenSearch(f"{url}/fused").search(q="x")) == ["a"]
+        assert requests.get(f"{url}/fused/ui.js").ok
