@@ -5,6 +5,7 @@ import multiprocessing
 from base64 import b64encode
 
 import pytest
+from comparing import at, in_process
 from opensearchpy import OpenSearch, RequestsHttpConnection
 from support import urls
 
@@ -81,6 +82,42 @@ WRAPPED = {"wrapper": {"query": b64encode(json.dumps(LIKE_ELSEWHERE).encode()).d
 def test_a_lookup_cannot_hide_in_text(body):
     with pytest.raises(InputError, match="not allowed here"):
         check_lookups(unwrapped(body), lambda _: False)
+
+
+LOOKUP = {"terms": {"tag": {"index": "elsewhere", "id": "0", "path": "tag"}}}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"aggs": {"meta": {"filter": LOOKUP}}},
+        {"aggs": {"a": {"filters": {"filters": {"meta": LOOKUP}}}}},
+        {"aggs": {"a": {"filters": {"filters": {"percolate": {"bool": {"must": LOOKUP}}}}}}},
+        {"query": {"terms": {"meta": LOOKUP["terms"]["tag"]}}},
+        {"query": {"terms": {"document": LOOKUP["terms"]["tag"]}}},
+        {"query": {"percolate": {"field": "q", "document": {}, "index": "elsewhere", "id": "0"}}},
+        {"query": {"percolate": {"field": "q", "documents": [{"a": 1, "b": [[{"c": 1, "q": LOOKUP}]]}]}}},
+        {"query": {"percolate": {"field": "q", "document": {"q.terms.tag": LOOKUP["terms"]["tag"]}}}},
+        {"query": {"percolate": {"field": "q", "document": {"q": WRAPPED}}}},
+        {"query": {"more_like_this": {"like": {"_index": "elsewhere", "doc": {"text": "tea"}}}}},
+        {"query": {"more_like_this": {"unlike": [{"doc": {"q": LIKE_ELSEWHERE}}]}}},
+        {"sort": {"_script": {"script": {"source": "1"}, "nested": {"path": "a", "filter": LOOKUP}}}},
+    ],
+    ids=json.dumps,
+)
+def test_a_lookup_cannot_pass_for_data(body):
+    with pytest.raises(InputError, match="not allowed here"):
+        check_lookups(body, lambda _: False)
+
+
+def test_a_query_in_an_inline_document_cannot_look_up(space):
+    hidden = space.index("hidden", [{"url": "a", "tag": "classified"}])
+    served = space.index("served", [{"url": "b", "n": 1}], {"q": {"type": "percolator"}, "n": {"type": "integer"}})
+    document = {"q": {"terms": {"n": {"index": hidden, "id": "0", "path": "tag"}}}}
+    request = f"POST /{served}/_search", {"query": {"percolate": {"field": "q", "document": document}}}
+    assert "classified" in str(at(space.url)(*request))  # the node does run it
+    with in_process(space.reranker(served, key="_id")) as wrapper:
+        assert "not allowed here" in wrapper.refusal(*request)
 
 
 def test_the_usual_collate_query_passes():

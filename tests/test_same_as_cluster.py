@@ -59,6 +59,7 @@ BY_KIND = {"terms": {"field": "kind"}}
 SPAN = [{"span_term": {"text": "rose"}}, {"span_term": {"text": "garden"}}]
 RESCORE = {"window_size": 20, "query": {"rescore_query": {"match": {"title": "clay"}}, "rescore_query_weight": 3}}
 KNN = {"knn": {"vector": {"vector": [3.2, 3], "k": 4}}}
+OWN_DATA = {"text": "rose", "index": "absent", "id": "1", "from": {"index": "absent", "id": "2"}}  # and no lookup
 QUERIES = [
     ROSE, ALL, {"match_none": {}}, KNN, {"knn": {"vector": {"vector": [3.2, 3], "max_distance": 20}}},
     {"match_phrase_prefix": {"text": "rose gar"}}, {"match_bool_prefix": {"text": "rose gar"}},
@@ -80,6 +81,9 @@ QUERIES = [
     {"more_like_this": {"like": [{"_index": "INDEX", "doc": {"text": "rose"}}], "min_term_freq": 1}},
     {"percolate": {"field": "alert", "documents": [{"text": "rose"}, {"text": "a rose"}]}},
     {"percolate": {"field": "alert", "index": "INDEX", "id": "9"}},
+    {"percolate": {"field": "alert", "document": OWN_DATA}}, {"percolate": {"field": "alert", "documents": [OWN_DATA]}},
+    {"more_like_this": {"like": {"doc": OWN_DATA}, "fields": ["text"], "min_term_freq": 1}},
+    {"script_score": {"query": ROSE, "script": DOUBLE | {"params": OWN_DATA}}},
     {"geo_shape": {"area": {"indexed_shape": {"index": "INDEX", "id": "5", "path": "area"}}}},
     {"geo_distance": {"distance": "500km", "place": [1, 1]}}, {"rank_feature": {"field": "fame"}},
     {"distance_feature": {"field": "day", "origin": "2024-03-01", "pivot": "7d"}},
@@ -87,6 +91,7 @@ QUERIES = [
     {"wrapper": {"query": b64encode(json.dumps(ROSE).encode()).decode()}},
     {"mtach": {}}, {"term": {"n": "x"}}, {"script": {"script": "nope("}}, "rose",
 ]  # fmt: skip
+AFTER_INDEX_AND_ID = {"sources": [{"index": BY_KIND}, {"id": BY_KIND}], "after": {"index": "a", "id": "a"}}
 OPTIONS = [
     {"size": 0}, {"size": 10_000}, {"from": 25, "size": 5}, {"from": 900}, {"size": "3"}, {"from": 5, "size": 0},
     *({"_source": own} for own in (False, "ti*", [], ["notes.by"], {"excludes": ["url"]}, {}, ["none"], "false")),
@@ -123,6 +128,8 @@ OPTIONS = [
     {"aggs": {"a": {"composite": {"sources": [{"index": BY_KIND}], "after": {"index": "a"}}}}},
     {"aggs": {"a": {"children": {"type": "child"}}, "b": {"matrix_stats": {"fields": ["n"]}}}},
     {"aggs": {"index": BY_KIND}}, {"include_named_queries_score": True},
+    {"aggs": {"a": BY_KIND | {"meta": OWN_DATA}}}, {"script_fields": {"a": {"script": DOUBLE | {"params": OWN_DATA}}}},
+    {"aggs": {"a": {"composite": AFTER_INDEX_AND_ID}}},
     {"ext": {}}, {"search_pipeline": "PIPELINE"},
     # Mistakes.
     {"size": 10_001}, {"from": 10_000}, {"from": -1}, {"size": -2}, {"nope": 1}, {"sort": "none"},

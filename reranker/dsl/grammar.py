@@ -1,6 +1,6 @@
 """Where a search body has queries, field names and scripts. What the clauses mean is left to the cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 Json = dict[str, Any]
@@ -57,7 +57,7 @@ _BESIDE_FIELD = {
 
 
 class Walker:
-    """Rebuilds a search body. A subclass changes or refuses parts of it in the first six methods."""
+    """Rebuilds a search body. A subclass changes or refuses parts of it in the first seven methods."""
 
     def clause(self, name: str, body: Any) -> Any:
         """A query that the grammar has, after its parts were walked."""
@@ -76,6 +76,10 @@ class Walker:
     def option(self, owner: str, name: str, value: Any) -> Any:
         """Any other option of the clause `owner`."""
         return value
+
+    def meta(self, meta: Any) -> Any:
+        """An aggregation's `meta`, which the cluster only sends back."""
+        return meta
 
     def unknown(self, name: str, body: Any) -> Any:
         """A query, aggregation or suggester that the grammar does not have."""
@@ -169,7 +173,9 @@ class Walker:
 
     def _aggregation(self, aggregation: Any) -> Any:
         def part(name: str, body: Any) -> Any:
-            if name == "meta" or name in PIPELINE_AGGREGATIONS:
+            if name == "meta":
+                return self.meta(body)
+            if name in PIPELINE_AGGREGATIONS:
                 return body
             if name in ("aggs", "aggregations", "filter"):
                 return self._part("aggregation", name, body)
@@ -194,6 +200,14 @@ def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def only(options: Mapping[str, Any], names: Container[str]) -> Json:
+    return {name: value for name, value in options.items() if name in names}
+
+
+def without(options: Mapping[str, Any], names: Container[str]) -> Json:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def objects(part: Any) -> Iterator[Json]:

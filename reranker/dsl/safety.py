@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reranker.dsl.grammar import TEXT_QUERIES, VECTOR_QUERIES, Json, Walker, as_list, has_key, objects
+from reranker.dsl.user_data import without_user_data
 from reranker.errors import InputError
 from reranker.formats.text import DEEPEST, decode_json
 
@@ -155,8 +156,9 @@ def _is_text_template(collate: Any) -> bool:
 def check_lookups(body: Json, is_open: Callable[[str], bool]) -> None:
     """Refuses clauses that read documents of another index, unless `is_open` says that the caller may read all of it.
 
-    This goes by shape, wherever that stands, so that no new kind of compound query can hide a lookup.
+    Outside the caller's own data, this goes by shape, so that no new kind of compound query can hide a lookup.
     """
+    body = without_user_data(body)
     for part in objects(body):
         for name, value in part.items():
             for index in _looked_up(name, value):
@@ -185,6 +187,8 @@ def unwrapped(part: Any, depth: int = 0) -> Any:
         return part
     wrapper = part.get("wrapper")
     if isinstance(wrapper, dict) and "query" in wrapper:
+        if len(part) > 1:
+            raise InputError("[wrapper] must be the only query in its object: put them in a [bool] query")
         try:
             return unwrapped(decode_json(b64decode(wrapper["query"], validate=True)), depth + 1)
         except (ValueError, TypeError):
