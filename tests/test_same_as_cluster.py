@@ -104,6 +104,7 @@ OPTIONS = [
     {"script_fields": {"twice": {"script": DOUBLE}}, "from": 45}, {"script_fields": {}},
     {"derived": {"d": {"type": "long", "script": {"source": "emit(doc['n'].value)"}}}, "fields": ["d"]},
     {"version": True, "seq_no_primary_term": True}, {"version": False}, {"explain": True}, {"profile": True},
+    {"timeout": -1}, {"explain": "true"}, {"explain": "false"},
     {"stats": ["group"]}, {"timeout": "20s"}, {"min_score": 0.9}, {"min_score": 99}, {"terminate_after": 3},
     {"terminate_after": 3, "size": 0}, {"terminate_after": 3, "aggs": {"a": BY_KIND}},
     *({"track_total_hits": own} for own in (True, False, 5, 0, -1, 1000)), {"indices_boost": [{"INDEX": 2}]},
@@ -138,7 +139,9 @@ OPTIONS = [
     {"collapse": {"field": "text"}}, {"rescore": RESCORE, "sort": "n"}, {"timeout": "soon"},
     {"highlight": {"nope": 1}}, {"suggest": {"a": {"term": {"field": "text"}}}}, {"slice": {"id": 0, "max": 2}},
     {"ext": {"nope": {}}}, {"terminate_after": -1},
-    {"track_total_hits": -2},
+    {"track_total_hits": -2}, {"size": -1}, {"query": {}}, {"post_filter": {}}, {"pit": {}},
+    {"sort": "n", "search_after": []}, {"suggest": []}, {"suggest": False}, {"indices_boost": ""}, {"explain": "1"},
+    *({name: None} for name in ("query", "post_filter", "_source", "sort", "aggs", "highlight", "suggest")),
 ]  # fmt: skip
 PARAMS = """
     q=title:rose q=rose&df=title q=rose+clay&default_operator=AND q=ROSE&analyzer=keyword q=n:x&lenient=true q=n:x
@@ -354,7 +357,12 @@ def test_a_point_in_time(garden, wrapper, body):
 
 @pytest.mark.parametrize(
     "body",
-    [{"size": "x"}, {"min_score": "x"}, {"explain": "x"}, {"_source": 1}, {"query": {"wrapper": {"query": "!"}}}],
+    [
+        *({"size": "x"}, {"min_score": "x"}, {"explain": "x"}, {"explain": 1}, {"_source": 1}, {"sort": ""}),
+        {"query": {"wrapper": {"query": "!"}}},
+        {"query": {"wrapper": {"query": b64encode(b"{}").decode()}}},
+        {"query": {"wrapper": {"query": b64encode(json.dumps(ALL).encode()).decode()}} | ROSE},
+    ],
 )
 def test_a_value_that_the_wrapper_cannot_read_has_the_nodes_status(garden, wrapper, body):
     line = f"POST /{garden.index}/_search"

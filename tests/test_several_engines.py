@@ -374,3 +374,10 @@ def test_python_callers_get_the_refusal_too(world):
     search = world.space.reranker(engines=world.layouts["renamed"])
     with pytest.raises(InputError, match="cannot translate"):
         search.search("rose", filter={"script": {"script": "doc['price'].size() > 0"}})
+
+
+@pytest.mark.parametrize("inner", [[KINDS], "kind", None])
+def test_inner_facets_that_are_no_object_are_refused(world, inner):
+    body = {"aggs": {"a": KINDS | {"aggs": inner}}}
+    assert world.node(f"POST /{world.whole}/_search", body)[0] == 400
+    assert "[aggs]" in world.served("clusters").refusal("POST /_search", body)

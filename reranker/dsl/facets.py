@@ -110,7 +110,10 @@ def _parse(aggregation: Any) -> tuple[str, Json, Json]:
     kind = min(kinds)
     if kind not in _ONE_BUCKET | _BUCKETS | _METRICS:
         raise _refusal(kind)
-    return kind, aggregation[kind], aggregation.get("aggs") or aggregation.get("aggregations") or {}
+    inner = aggregation.get("aggs", aggregation.get("aggregations", {}))
+    if not isinstance(inner, dict):
+        raise InputError("[aggs] must be an object that gives each aggregation a name")
+    return kind, aggregation[kind], inner
 
 
 def _refusal(name: str, detail: str = "") -> InputError:

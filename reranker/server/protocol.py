@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -38,6 +38,7 @@ _QUERY_STRING = {
     "df": "default_field", "default_operator": "default_operator", "analyzer": "analyzer", "lenient": "lenient",
     "analyze_wildcard": "analyze_wildcard",
 }  # fmt: skip
+_EMPTY: Json = {"query": {}, "post_filter": {}, "pit": {}, "search_after": [], "sort": ""}  # which are mistakes
 _EVERYTHING: Json = {"match_all": {}}
 # Seconds. The cluster's timeout is only for each shard's search, so callers may set less than any round trip takes.
 _SHORTEST_TIMEOUT = 0.1
@@ -69,11 +70,19 @@ class _Body(Struct):
     sort: Any = None
     search_after: list[Any] | None = None
     min_score: float | None = None
-    timeout: str | None = None
+    timeout: str | int = -1
     explain: bool = False
     track_total_hits: bool | int | None = None
     pit: Json | None = None
     ext: Json = {}
+
+
+class _StrictParts(Struct):
+    """Parts in which the cluster would not see every wrong type, as they reach it only if they are set."""
+
+    explain: bool | Literal["true", "false"] = False
+    suggest: Json = {}
+    indices_boost: Json | list[Json] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,12 +122,7 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
     url_params = {name: params.pop(name) for name in _FOR_THE_CLUSTER & params.keys()}
     indices = open_indices(indices, params.pop("expand_wildcards", "open"))
     raw = raw | _body_params(params, raw) if params else raw
-    try:
-        body = msgspec.convert(raw, _Body, strict=False)
-    except msgspec.ValidationError as error:
-        raise ClusterError(f"the request is not valid: {error}", 400, "parsing_exception") from None
-    if body.start < 0 or body.size < -1:
-        raise InputError("[from] and [size] cannot be negative")
+    body = _checked_body(raw)
     rest = {name: value for name, value in raw.items() if name not in _Body.__struct_encode_fields__}
     other_ext = {name: value for name, value in body.ext.items() if name != "fusion"}
     if other_ext:
@@ -129,7 +133,7 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
         raise InputError(f"the request has a parameter that is not known: [{name}]")
     request = SearchRequest(
         query,
-        10 if body.size == -1 else body.size,
+        body.size,
         body.start,
         indices=indices,
         method=fusion.method,
@@ -163,6 +167,23 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
         flags["allow_partial_search_results"],
         flags["allow_no_indices"],
     )
+
+
+def _checked_body(raw: Json) -> _Body:
+    """Refuses what the cluster would refuse, in the parts that do not reach it as they were sent."""
+    for name, value in raw.items():
+        if value is None:
+            raise ClusterError(f"[{name}] is null: give it a value, or remove it", 400, "parsing_exception")
+        if name in _EMPTY and value == _EMPTY[name]:
+            raise InputError(f"[{name}] is empty: fill it in, or remove it")
+    try:
+        msgspec.convert(raw, _StrictParts)
+        body = msgspec.convert(raw, _Body, strict=False)
+    except msgspec.ValidationError as error:
+        raise ClusterError(f"the request is not valid: {error}", 400, "parsing_exception") from None
+    if body.start < 0 or body.size < 0:
+        raise InputError("[from] and [size] cannot be negative")
+    return body
 
 
 def flag(name: str, value: str) -> bool:
@@ -250,9 +271,11 @@ def open_indices(indices: str | None, expand_wildcards: str) -> str | None:
     return ",".join(part for part in (indices or "*").split(",") if "*" not in part and part != "_all") or "-*"
 
 
-def _seconds(timeout: str | None) -> float:
-    if timeout in (None, "-1"):
+def _seconds(timeout: str | int) -> float:
+    if timeout in (-1, "-1"):
         return float("inf")
+    if timeout in (0, "0"):
+        return _SHORTEST_TIMEOUT
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]+)", str(timeout).strip().lower())
     if not match or match[2] not in _UNITS:
         raise InputError(f"cannot read [timeout] {timeout!r}: write it as 500ms or 2s")
