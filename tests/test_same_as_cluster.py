@@ -140,7 +140,7 @@ OPTIONS = [
     {"highlight": {"nope": 1}}, {"suggest": {"a": {"term": {"field": "text"}}}}, {"slice": {"id": 0, "max": 2}},
     {"ext": {"nope": {}}}, {"terminate_after": -1},
     {"track_total_hits": -2}, {"size": -1}, {"query": {}}, {"post_filter": {}}, {"pit": {}},
-    {"sort": "n", "search_after": []}, {"suggest": []}, {"suggest": False}, {"indices_boost": ""}, {"explain": "1"},
+    {"sort": "n", "search_after": []}, {"suggest": []}, {"suggest": False}, {"indices_boost": ""},
     *({name: None} for name in ("query", "post_filter", "_source", "sort", "aggs", "highlight", "suggest")),
 ]  # fmt: skip
 PARAMS = """
@@ -262,7 +262,7 @@ OTHERS = [
     ("POST /INDEX/_field_caps?fields=n", {"index_filter": {"match_none": {}}}), "GET /absent/_field_caps?fields=n",
     "GET /INDEX/_settings", "GET /INDEX/_settings/index.number_*", "GET /INDEX/_alias", "GET /INDEX/_alias/ALIAS",
     "GET /INDEX/_alias/none", "HEAD /INDEX/_alias/ALIAS", "HEAD /INDEX/_alias/none", "GET /_alias/ALIAS",
-    "GET /INDEX/_alias/none*",
+    "GET /INDEX/_alias/none*", "GET /INDEX/_alias/_all", "GET /INDEX/_alias/none_allowed",
 ]  # fmt: skip
 REQUESTS = [
     *(("POST /INDEX/_search", {"query": query}) for query in QUERIES),

@@ -18,7 +18,7 @@ from reranker.engines.engine import Engine
 from reranker.errors import ClusterError
 from reranker.search.pipeline import Pipeline
 from reranker.search.state import UNAVAILABLE, Caller
-from reranker.server.replies import Refusal
+from reranker.server.refusals import Refusal
 
 REMEMBERED_FOR = 10.0  # seconds for which a caller's rights are not asked again
 _MOST_CALLERS = 4096
@@ -78,10 +78,10 @@ class Access:
         verdicts = {name: _verdict(outcome) for name, outcome in outcomes.items()}
         # An engine whose cluster does not say keeps the standing that it had.
         rights = known.by_engine | {name: verdict for name, verdict in verdicts.items() if verdict is not None}
-        if not any(rights.values()):
-            self._known.pop(caller.id, None)
-            raise _refusal([getattr(outcome, "status", 0) for outcome in outcomes.values()], verdicts)
         with self._lock:
+            if not any(rights.values()):
+                self._known.pop(caller.id, None)
+                raise _refusal([getattr(outcome, "status", 0) for outcome in outcomes.values()], verdicts)
             self._known[caller.id] = _Rights(known.asked_at if is_fresh else monotonic(), rights)
             self._known.move_to_end(caller.id)
             if len(self._known) > _MOST_CALLERS:

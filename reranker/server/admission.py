@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
-from reranker.server.replies import Refusal
+from reranker.server.refusals import Refusal
 
 _TARGET = 0.15  # of the timeout: a search that takes longer is a sign of overload
 _BASELINE_SECONDS = 60.0

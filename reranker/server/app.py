@@ -12,7 +12,7 @@ from reranker.search.reranker import Reranker
 from reranker.server import documents, metadata, page, searches
 from reranker.server.calls import Endpoint
 from reranker.server.exchange import Exchange
-from reranker.server.replies import Refusal
+from reranker.server.refusals import Refusal
 from reranker.server.wrapper import Handler, Wrapper
 
 MOST_IN_FLIGHT = 64
@@ -56,13 +56,13 @@ def create_app(
     """
     wrapper = Wrapper(reranker, token, max_searches, local_only)
     table: list[tuple[str, str, str, Handler]] = [
-        *((name, methods, paths, partial(wrapper.one, endpoint)) for name, methods, paths, endpoint in _ENDPOINTS),
-        *(("msearch", _SEND, paths, partial(wrapper.many, endpoint)) for paths, endpoint in _MULTI),
+        *((name, methods, paths, partial(wrapper.single, endpoint)) for name, methods, paths, endpoint in _ENDPOINTS),
+        *(("msearch", _SEND, paths, partial(wrapper.multi, endpoint)) for paths, endpoint in _MULTI),
         ("health", _READ, "/_health /health", partial(_health, wrapper)),
         ("metrics", _READ, "/_metrics /metrics", partial(_metrics, wrapper)),
         *(("ui", _READ, f"/{path}", partial(_file, *file)) for path, file in page.FILES.items()),
         ("metadata", _READ, "/{indices}", partial(_index, wrapper)),
-        ("other", "GET POST PUT DELETE PATCH", "/{rest:path}", _other),
+        ("other", "GET POST PUT DELETE PATCH", "/{rest:path}", _not_served),
     ]
     routes = [
         Route(path, _Route(wrapper, name, handler), methods=methods.split())
@@ -120,11 +120,12 @@ async def _file(name: str, kind: str, exchange: Exchange) -> None:
 async def _index(wrapper: Wrapper, exchange: Exchange) -> None:
     indices = exchange.request.path_params["indices"]
     if indices.startswith("_") and indices != "_all":
-        await _other(exchange)
-    await wrapper.one(metadata.exists if exchange.request.method == "HEAD" else metadata.index, exchange)
+        await _not_served(exchange)
+    else:
+        await wrapper.single(metadata.exists if exchange.request.method == "HEAD" else metadata.index, exchange)
 
 
-async def _other(exchange: Exchange) -> None:
+async def _not_served(exchange: Exchange) -> None:
     method, path = exchange.request.method, exchange.request.scope["path"][:200]
     if method in ("PUT", "DELETE", "PATCH") or _WRITES.intersection(path.split("/")):
         message = f"[{method} {path}] is a write, and this wrapper only reads: send writes to the cluster itself"

@@ -1,7 +1,7 @@
 """One request to the wrapper, as its endpoints see it. They run on worker threads, and know nothing of ASGI."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from reranker.errors import UnknownIndexError
 from reranker.search.pipeline import Pipeline
 from reranker.search.state import Caller
 from reranker.server.metrics import Metrics
-from reranker.server.protocol import flag, open_indices
+from reranker.server.params import flag, open_indices
 from reranker.server.tokens import Signer
 
 
@@ -27,7 +27,7 @@ class Call:
     params: dict[str, Any]
     body: Json
     started: float
-    cancelled: Event = field(default_factory=Event)
+    cancelled: Event
 
     def __post_init__(self) -> None:
         if "index" in self.params:  # the cluster takes this part of the path as a parameter too
@@ -40,6 +40,10 @@ class Call:
     @property
     def timeout(self) -> float:
         return self.pipeline.config.timeout
+
+    @property
+    def ignores_unavailable(self) -> bool:
+        return flag("ignore_unavailable", self.params.get("ignore_unavailable", "false"))
 
     @property
     def main_cluster(self) -> Cluster:
@@ -56,10 +60,9 @@ class Call:
 
     def engines(self, expression: str | None = None, with_broken: bool = False) -> list[Engine]:
         """Those that the path names. One that is gone is an error only if it is asked for by name."""
-        lenient = flag("ignore_unavailable", self.params.get("ignore_unavailable", "false"))
         expression = expression or self.indices or "*"
         wanted = open_indices(expression, self.params.get("expand_wildcards", "open")) or "*"
-        engines = self.pipeline.chooser.named(self.caller, wanted, self.timeout, lenient)
+        engines = self.pipeline.chooser.named(self.caller, wanted, self.timeout, self.ignores_unavailable)
         if not engines and not flag("allow_no_indices", self.params.get("allow_no_indices", "true")):
             raise UnknownIndexError(f"no such index [{expression}]")
         for engine in engines:

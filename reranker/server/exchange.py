@@ -1,6 +1,8 @@
 """One HTTP request and its reply."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Event
 from time import monotonic
 from typing import Any
@@ -12,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from reranker.server.filter_path import filter_reply
 from reranker.server.streams import send_part
 
-_WATCH_AFTER = 0.05  # seconds after which a request is worth watching for a client that leaves
+_WATCH_AFTER = 0.05  # seconds
 _HEADERS = [
     (b"x-elastic-product", b"Elasticsearch"),  # Elastic's clients talk to no server without it
     (b"x-content-type-options", b"nosniff"),
@@ -27,6 +29,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.request = Request(scope, receive)
         self.params: dict[str, Any] = dict(self.request.query_params) if scope["query_string"] else {}
+        self.filter_path: str = self.params.get("filter_path", "")
         self.authorization = self.request.headers.get("authorization", "")
         self.started = monotonic()
         self.cancelled = Event()
@@ -48,29 +51,25 @@ class Exchange:
         await send_part(self.send, b"" if self.request.method == "HEAD" else body, is_last=True)
 
     def encoded(self, value: Any, is_error: bool = False) -> bytes:
-        if "filter_path" in self.params and not is_error:
-            value = filter_reply(value, self.params["filter_path"])
+        if self.filter_path and not is_error:
+            value = filter_reply(value, self.filter_path)
         body = msgspec.json.encode(value)
         return msgspec.json.format(body) + b"\n" if self.params.get("pretty", "false") != "false" else body
 
-    async def watch(self) -> None:
-        """Cancels the work when the client goes away."""
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Sets `cancelled` if the client leaves. Most requests end before it is worth a task to watch for that."""
+        tasks: list[asyncio.Task[None]] = []
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_WATCH_AFTER, lambda: tasks.append(loop.create_task(self._cancel_on_disconnect())))
+        try:
+            yield
+        finally:
+            timer.cancel()
+            for task in tasks:
+                task.cancel()
+
+    async def _cancel_on_disconnect(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
         self.cancelled.set()
-
-
-class Watcher:
-    """Starts to watch for a client that leaves, once a request has taken long enough to be worth that."""
-
-    def __init__(self, exchange: Exchange) -> None:
-        self._task: asyncio.Task[None] | None = None
-        self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start, exchange)
-
-    def _start(self, exchange: Exchange) -> None:
-        self._task = asyncio.create_task(exchange.watch())
-
-    def stop(self) -> None:
-        self._timer.cancel()
-        if self._task:
-            self._task.cancel()

@@ -6,7 +6,8 @@ from typing import Any
 
 from reranker.cluster.connection import path
 from reranker.cluster.discovery import url_chunks
-from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.grammar import Json, as_list, only
+from reranker.dsl.rename import Renamer
 from reranker.dsl.safety import check_lookups
 from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine
@@ -20,6 +21,12 @@ _VERSION = {
     "build_flavor": "default", "build_type": "unknown", "build_hash": "unknown", "build_date": "1970-01-01T00:00:00Z",
     "build_snapshot": False, "lucene_version": "9.0.0", "minimum_wire_compatibility_version": "7.10.0",
     "minimum_index_compatibility_version": "7.0.0",
+}  # fmt: skip
+_FIXED_HEALTH = {
+    "cluster_name": "reranker", "timed_out": False, "number_of_nodes": 1, "number_of_data_nodes": 1,
+    "discovered_master": True, "relocating_shards": 0, "initializing_shards": 0, "delayed_unassigned_shards": 0,
+    "unassigned_primary_shards": 0, "number_of_pending_tasks": 0, "number_of_in_flight_fetch": 0,
+    "task_max_waiting_in_queue_millis": 0,
 }  # fmt: skip
 
 
@@ -39,16 +46,14 @@ def cluster_health(call: Call) -> Reply:
     responsive = call.pipeline.catalog.responsive(call.timeout)
     active = sum(not engine.problem and engine.cluster in responsive for engine in engines)
     statuses = {0: "red", len(engines): "green"} if engines else {}
-    zeros = (
-        "relocating_shards", "initializing_shards", "delayed_unassigned_shards", "unassigned_primary_shards",
-        "number_of_pending_tasks", "number_of_in_flight_fetch", "task_max_waiting_in_queue_millis",
-    )  # fmt: skip
-    health = {"cluster_name": "reranker", "status": statuses.get(active, "yellow"), "timed_out": False}
-    health |= {"number_of_nodes": 1, "number_of_data_nodes": 1, "discovered_master": True}
-    health |= {"active_primary_shards": active, "active_shards": active, "unassigned_shards": len(engines) - active}
-    return Reply(
-        health | dict.fromkeys(zeros, 0) | {"active_shards_percent_as_number": 100 * active / (len(engines) or 1)}
-    )
+    health = {
+        "status": statuses.get(active, "yellow"),
+        "active_primary_shards": active,
+        "active_shards": active,
+        "unassigned_shards": len(engines) - active,
+        "active_shards_percent_as_number": 100 * active / (len(engines) or 1),
+    }
+    return Reply(_FIXED_HEALTH | health)
 
 
 def index(call: Call) -> Reply:
@@ -69,9 +74,10 @@ def settings(call: Call) -> Reply:
 
 
 def aliases(call: Call) -> Reply:
-    found, wanted = _by_index(call, "/_alias"), call.path.get("name", "").replace("_all", "*").split(",")
+    found = _by_index(call, "/_alias")
     if "name" not in call.path:
         return Reply(found)
+    wanted = ["*" if name == "_all" else name for name in call.path["name"].split(",")]
     kept = {index: {n: v for n, v in own["aliases"].items() if matches_any(wanted, n)} for index, own in found.items()}
     reply: Json = {index: {"aliases": own} for index, own in kept.items() if own}
     missing = [name for name in wanted if "*" not in name and not any(name in own for own in kept.values())]
@@ -94,8 +100,9 @@ def _field_named(name: str, about: Json) -> Json:
 
 
 def field_caps(call: Call) -> Reply:
-    for name in call.body.keys() - {"fields", "index_filter"}:
-        raise InputError(f"[{name}] is not supported in [_field_caps]: remove it")
+    unsupported = call.body.keys() - {"fields", "index_filter"}
+    if unsupported:
+        raise InputError(f"[{min(unsupported)}] is not supported in [_field_caps]: remove it")
     if "index_filter" in call.body:
         _check_index_filter(call)
     fields = call.params.pop("fields", None) or ",".join(map(str, as_list(call.body.get("fields"))))
@@ -113,16 +120,18 @@ def field_caps(call: Call) -> Reply:
             for kind, about in by_type.items():
                 known: Any = merged.setdefault(name, {}).setdefault(kind, about | {"indices": []})
                 known["indices"] += about.get("indices") or part["indices"]
-    for by_type in (by_type for by_type in merged.values() if len(by_type) == 1):
-        del next(iter(by_type.values()))["indices"]  # they are listed only where types differ
+    for about, *other_types in (by_type.values() for by_type in merged.values()):
+        if not other_types:
+            del about["indices"]  # they are listed only where types differ
     return Reply({"indices": sorted({index for _, part in parts for index in part["indices"]}), "fields": merged})
 
 
 def _check_index_filter(call: Call) -> None:
     """The cluster answers it from all of an index's documents, whatever a filter hides."""
     engines = call.engines()
-    for engine in (engine for engine in engines if engine.is_filtered):
-        raise InputError(f"[index_filter] is not allowed here: the engine {engine.name} is filtered")
+    for engine in engines:
+        if engine.is_filtered:
+            raise InputError(f"[index_filter] is not allowed here: the engine {engine.name} is filtered")
     check_lookups({"query": call.body["index_filter"]}, lambda index: call.serves_in_full(index, engines))
 
 
@@ -130,7 +139,8 @@ def _index_filter(call: Call, engine: Engine) -> Json | None:
     query = call.body.get("index_filter")
     if query is None:
         return None
-    return {"index_filter": engine.renamer.query(query) if isinstance(engine, LiveEngine) and engine.renamer else query}
+    renamer = _renamer(engine)
+    return {"index_filter": renamer.query(query) if renamer else query}
 
 
 def _by_index(call: Call, endpoint: str) -> Json:
@@ -144,7 +154,7 @@ def _by_index(call: Call, endpoint: str) -> Json:
             if "aliases" in about and all(engine.is_filtered for engine in owners):
                 served = {engine.target for engine in owners}
                 about["aliases"] = {alias: {} for alias in about["aliases"] if alias in served}
-            renamer = owners[0].renamer if isinstance(owners[0], LiveEngine) else None
+            renamer = _renamer(owners[0])
             if renamer and "properties" in about.get("mappings", ()):
                 about["mappings"]["properties"] = renamer.restore_source(about["mappings"]["properties"], "properties")
             reply.setdefault(name, about)
@@ -158,7 +168,7 @@ def _ask(
     body: Callable[[Engine], Json | None] = lambda _: None,
 ) -> Iterator[tuple[list[Engine], Json]]:
     """The clusters' replies for the engines that the path names, in as few requests as fit in a URL."""
-    params = {name: own for name, own in call.params.items() if name in _METADATA_PARAMS}
+    params = only(call.params, _METADATA_PARAMS)
     groups: dict[object, list[Engine]] = {}
     for engine in call.engines():
         is_apart = engine.settings.rename or "," in engine.target
@@ -171,11 +181,15 @@ def _ask(
             yield engines, call.caller.clusters[first.cluster].json(method, url, body(first), call.timeout, **options)
 
 
+def _renamer(engine: Engine) -> Renamer | None:
+    return engine.renamer if isinstance(engine, LiveEngine) else None
+
+
 def _own_fields(engine: Engine, fields: str) -> str:
-    if not (isinstance(engine, LiveEngine) and engine.renamer):
-        return fields
-    return ",".join(own for pattern in fields.split(",") for own in engine.renamer.fields(pattern))
+    renamer = _renamer(engine)
+    return ",".join(own for pattern in fields.split(",") for own in renamer.fields(pattern)) if renamer else fields
 
 
 def _restored_names(engine: Engine, by_field: Json) -> Json:
-    return engine.renamer.restore_names(by_field) if isinstance(engine, LiveEngine) and engine.renamer else by_field
+    renamer = _renamer(engine)
+    return renamer.restore_names(by_field) if renamer else by_field

@@ -17,7 +17,7 @@ class Metrics:
 
         self._library = prometheus
         self._registry = prometheus.CollectorRegistry()
-        own = None if SHARED_FOLDER in os.environ else self._registry
+        own = None if SHARED_FOLDER in os.environ else self._registry  # shared metrics are collected from files
         if own:
             prometheus.ProcessCollector(registry=own)
         else:
@@ -36,10 +36,13 @@ class Metrics:
         for engine, taken in seconds.items():
             self._seconds(engine).observe(taken)
         for engine, error in errors.items():
-            is_callers_mistake = isinstance(error, ClusterError) and error.status == 400
-            if not is_callers_mistake or getattr(error, "type", "") == "index_closed_exception":
+            if not _is_callers_mistake(error):
                 self._failures.labels(engine).inc()
 
     def text(self) -> tuple[bytes, str]:
-        """And its content type."""
+        """The metrics as Prometheus reads them, and their content type."""
         return self._library.generate_latest(self._registry), self._library.CONTENT_TYPE_LATEST
+
+
+def _is_callers_mistake(error: RerankerError) -> bool:
+    return isinstance(error, ClusterError) and error.status == 400 and error.type != "index_closed_exception"

@@ -9,34 +9,26 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from reranker.config import convert
-from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.grammar import Json, as_list, without
 from reranker.dsl.safety import unwrapped
 from reranker.engines.request import WINDOW, SearchRequest
-from reranker.errors import ClusterError, InputError
+from reranker.errors import InputError
 from reranker.formats.text import decode_json
+from reranker.server.params import (
+    HINTS,
+    as_text,
+    flag,
+    open_indices,
+    take_body_params,
+    take_cluster_params,
+    take_query_string,
+)
+from reranker.server.refusals import malformed
 
 MOST_SEARCHES = 100  # in one _msearch
-# These say how to write the reply, or tune how a cluster does the work. They change no result.
-REPLY_PARAMS = {"pretty", "human", "error_trace", "filter_path", "format", "source", "source_content_type"}
-_HINTS = REPLY_PARAMS | {
-    "batched_reduce_size", "max_concurrent_shard_requests", "max_concurrent_searches", "pre_filter_shard_size",
-    "ccs_minimize_roundtrips", "ignore_throttled", "cancel_after_time_interval",
-}  # fmt: skip
-_FOR_THE_CLUSTER = {
-    "routing", "preference", "search_type", "search_pipeline", "request_cache", "scroll", "phase_took",
-    "include_named_queries_score", "verbose_pipeline",
-}  # fmt: skip
 _FLAGS = {
     "typed_keys": False, "rest_total_hits_as_int": False, "ignore_unavailable": False, "allow_no_indices": True,
     "allow_partial_search_results": True,
-}  # fmt: skip
-# URL parameters that stand for a part of the body.
-_SINGLE = {"size", "from", "timeout", "terminate_after", "min_score", "track_total_hits"}
-_SWITCHES = {"explain", "track_scores", "version", "seq_no_primary_term"}
-_LISTS = {"stored_fields", "docvalue_fields", "stats"}
-_QUERY_STRING = {
-    "df": "default_field", "default_operator": "default_operator", "analyzer": "analyzer", "lenient": "lenient",
-    "analyze_wildcard": "analyze_wildcard",
 }  # fmt: skip
 _EMPTY: Json = {"query": {}, "post_filter": {}, "pit": {}, "search_after": [], "sort": ""}  # which are mistakes
 _EVERYTHING: Json = {"match_all": {}}
@@ -101,7 +93,8 @@ def parse_json(data: bytes) -> Json:
         raise InputError(f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise InputError("the body must be a JSON object")
-    checked: Json = unwrapped(body) if b"wrapper" in data or b"\\u" in data else body
+    may_have_wrapper = b"wrapper" in data or b"\\u" in data  # an escape can spell the name
+    checked: Json = unwrapped(body) if may_have_wrapper else body
     return checked
 
 
@@ -117,20 +110,21 @@ def parse_msearch(data: bytes) -> list[tuple[Json, bytes]]:
 
 def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longest: float) -> HttpSearch:
     """`longest` is the server's own timeout, which a request can only shorten."""
-    params = {name: as_text(value) for name, value in given.items() if name not in _HINTS}
+    params = {name: as_text(value) for name, value in given.items() if name not in HINTS}
     flags = {name: flag(name, params.pop(name)) if name in params else default for name, default in _FLAGS.items()}
-    url_params = {name: params.pop(name) for name in _FOR_THE_CLUSTER & params.keys()}
+    url_params = take_cluster_params(params)
     indices = open_indices(indices, params.pop("expand_wildcards", "open"))
-    raw = raw | _body_params(params, raw) if params else raw
+    raw = raw | take_body_params(params, raw) if params else raw
     body = _checked_body(raw)
-    rest = {name: value for name, value in raw.items() if name not in _Body.__struct_encode_fields__}
-    other_ext = {name: value for name, value in body.ext.items() if name != "fusion"}
+    rest = without(raw, _Body.__struct_encode_fields__)
+    other_ext = without(body.ext, {"fusion"})
     if other_ext:
         rest["ext"] = other_ext
     fusion = convert(body.ext["fusion"], _Fusion, "[ext.fusion]") if "fusion" in body.ext else _Fusion()
-    query, query_string = _query(params, body, rest, fusion.text)
-    for name in params:
-        raise InputError(f"the request has a parameter that is not known: [{name}]")
+    query_string = take_query_string(params)
+    query = _query(body, rest, params.pop("text", fusion.text), query_string)
+    if params:
+        raise InputError(f"the request has a parameter that is not known: [{min(params)}]")
     request = SearchRequest(
         query,
         body.size,
@@ -162,10 +156,10 @@ def parse_search(indices: str | None, given: Mapping[str, Any], raw: Json, longe
     )
     return HttpSearch(
         request,
-        body.pit,
-        flags["rest_total_hits_as_int"],
-        flags["allow_partial_search_results"],
-        flags["allow_no_indices"],
+        pit=body.pit,
+        total_as_int=flags["rest_total_hits_as_int"],
+        allow_partial=flags["allow_partial_search_results"],
+        allow_no_indices=flags["allow_no_indices"],
     )
 
 
@@ -173,76 +167,43 @@ def _checked_body(raw: Json) -> _Body:
     """Refuses what the cluster would refuse, in the parts that do not reach it as they were sent."""
     for name, value in raw.items():
         if value is None:
-            raise ClusterError(f"[{name}] is null: give it a value, or remove it", 400, "parsing_exception")
+            raise malformed(f"[{name}] is null: give it a value, or remove it")
         if name in _EMPTY and value == _EMPTY[name]:
             raise InputError(f"[{name}] is empty: fill it in, or remove it")
     try:
         msgspec.convert(raw, _StrictParts)
         body = msgspec.convert(raw, _Body, strict=False)
     except msgspec.ValidationError as error:
-        raise ClusterError(f"the request is not valid: {error}", 400, "parsing_exception") from None
+        raise malformed(f"the request is not valid: {error}") from None
     if body.start < 0 or body.size < 0:
         raise InputError("[from] and [size] cannot be negative")
     return body
 
 
-def flag(name: str, value: str) -> bool:
-    if value.lower() not in ("true", "false", ""):
-        raise InputError(f"[{name}] must be true or false")
-    return value.lower() != "false"
-
-
-def as_text(value: Any) -> str:
-    """A value of an `_msearch` header, as it would stand in a URL."""
-    if isinstance(value, list):
-        return ",".join(map(as_text, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def take_source_params(params: dict[str, str]) -> Json:
-    source, includes, excludes = (params.pop(f"_source{end}", "") for end in ("", "_includes", "_excludes"))
-    if source.lower() == "false" or (source.lower() == "true" and not (includes or excludes)):
-        return {"_source": source.lower() == "true"}
-    if source.lower() != "true":
-        includes = includes or source
-    lists = {name: text.split(",") for name, text in (("includes", includes), ("excludes", excludes)) if text}
-    return {"_source": lists} if lists else {}
-
-
-def _body_params(params: dict[str, str], given: Json) -> Json:
-    """Takes out the parameters that stand for parts of the body, and returns those parts."""
-    body = take_source_params(params)
-    body |= {name: params.pop(name) or True for name in _SINGLE & params.keys()}
-    body |= {name: flag(name, params.pop(name)) for name in _SWITCHES & params.keys()}
-    body |= {name: params.pop(name).split(",") for name in _LISTS & params.keys()}
-    if "sort" in params:
-        pairs = (part.rpartition(":") for part in params.pop("sort").split(","))
-        body["sort"] = as_list(given.get("sort")) + [{name: order} if name else order for name, _, order in pairs]
-    if "suggest_field" in params:
-        options = {name: params.pop(f"suggest_{name}", None) for name in ("field", "size")}
-        options["suggest_mode"] = params.pop("suggest_mode", None)
-        text = params.pop("suggest_text", params.get("q"))
-        body["suggest"] = {options["field"]: {"text": text, "term": {n: own for n, own in options.items() if own}}}
-    return body
-
-
-def _query(params: dict[str, str], body: _Body, rest: Json, text: str | None) -> tuple[Any, Json | None]:
-    """The query, and for `q` the clause that plain live engines run in its place."""
-    text, syntax = params.pop("text", text), params.pop("q", None)
-    if text is not None and (syntax is not None or body.query):
+def _query(body: _Body, rest: Json, text: str | None, query_string: Json | None) -> str | Json | None:
+    if text is not None and (query_string or body.query):
         raise InputError("the request has [text] as well as [q] or [query]: send one")
-    if syntax is not None:  # as on the cluster, it replaces the body's query
-        options = {option: params.pop(name) for name, option in _QUERY_STRING.items() if name in params}
-        plain = {"fields": [options["default_field"]]} if "default_field" in options else {}
-        words = plain | ({"operator": options["default_operator"]} if "default_operator" in options else {})
-        query = {"multi_match": {"query": syntax, "lenient": True, **words}} if words else syntax
-        return query if syntax.strip() else {"match_none": {}}, {"query": syntax, **options}
+    if query_string:  # as on the cluster, it replaces the body's query
+        return _as_words(query_string)
     if text is not None or body.query:
-        return body.query or text, None
+        return body.query or text
     if "knn" in rest or "retriever" in rest:
-        return None, None
+        return None
     only_suggests = rest.get("suggest") and not (body.aggs or body.aggregations)
-    return {"match_none": {}} if only_suggests else _EVERYTHING, None
+    return {"match_none": {}} if only_suggests else _EVERYTHING
+
+
+def _as_words(query_string: Json) -> str | Json:
+    """`q` for the engines that do not run it as syntax."""
+    text: str = query_string["query"]
+    if not text.strip():
+        return {"match_none": {}}
+    options = {}
+    if "default_field" in query_string:
+        options["fields"] = [query_string["default_field"]]
+    if "default_operator" in query_string:
+        options["operator"] = query_string["default_operator"]
+    return {"multi_match": {"query": text, "lenient": True, **options}} if options else text
 
 
 def _default_source(body: Json) -> bool:
@@ -259,16 +220,6 @@ def _tracking(given: bool | int | None, as_int: bool) -> bool | int | None:
     if tracking is not None and tracking is not True and tracking != 2**31 - 1:
         raise InputError("[rest_total_hits_as_int] needs an exact total: set [track_total_hits] to true")
     return True
-
-
-def open_indices(indices: str | None, expand_wildcards: str) -> str | None:
-    """Only open indices can be searched, so a wildcard that leaves them out matches nothing."""
-    states = set(expand_wildcards.split(","))
-    if not states <= {"open", "closed", "hidden", "none", "all"}:
-        raise InputError("[expand_wildcards] takes open, closed, hidden, none or all")
-    if states & {"open", "all"}:
-        return indices
-    return ",".join(part for part in (indices or "*").split(",") if "*" not in part and part != "_all") or "-*"
 
 
 def _seconds(timeout: str | int) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import monotonic
 
 from reranker.cluster.messages import encode
-from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.grammar import Json, as_list, only, without
 from reranker.dsl.safety import check_lookups
 from reranker.engines.request import SearchRequest
 from reranker.errors import ClusterError, InputError, SearchError, UnknownIndexError
@@ -13,8 +13,10 @@ from reranker.search import exports
 from reranker.search.results import Results
 from reranker.search.state import SearchState
 from reranker.server.calls import Call, Reply
-from reranker.server.protocol import REPLY_PARAMS, HttpSearch, flag, parse_json, parse_search
-from reranker.server.replies import Refusal, search_reply, shards
+from reranker.server.params import REPLY_PARAMS
+from reranker.server.protocol import HttpSearch, parse_json, parse_search
+from reranker.server.refusals import invalid, malformed
+from reranker.server.replies import search_reply, shards
 from reranker.server.tokens import fingerprint
 
 EXPORT_TIMEOUT = 60.0  # seconds for a batch of a scroll, unless the server's own timeout is longer
@@ -31,8 +33,9 @@ def search(call: Call) -> Reply:
 
 
 def count(call: Call) -> Reply:
-    for name in call.body.keys() - {"query", "ext"}:
-        raise ClusterError(f"request does not support [{name}]", 400, "parsing_exception")
+    unsupported = call.body.keys() - {"query", "ext"}
+    if unsupported:
+        raise malformed(f"request does not support [{min(unsupported)}]")
     asked = parse_search(call.indices, call.params, call.body | {"size": 0, "track_total_hits": True}, call.timeout)
     results = _results(call, asked)
     return Reply({"count": results.total, "_shards": shards(results), **results.extras})
@@ -40,39 +43,36 @@ def count(call: Call) -> Reply:
 
 def search_template(call: Call) -> Reply:
     """The cluster renders the template, and the result is then checked like any other body."""
-    template = {name: own for name, own in call.body.items() if name in ("id", "source", "params")}
+    template = only(call.body, {"id", "source", "params"})
     rendered = call.main_cluster.json("POST", "/_render/template", template, call.timeout)["template_output"]
-    body = parse_json(encode(rendered)) | {name: own for name, own in call.body.items() if name not in template}
+    body = parse_json(encode(rendered)) | without(call.body, template)
     return Reply(search(replace(call, body=body)).body | {"status": 200})
 
 
 def scroll(call: Call) -> Reply:
-    token = call.path.get("id") or call.body.get("scroll_id") or call.params.get("scroll_id")
-    state = call.signer.read("scroll", call.caller.id, token)
+    state = call.signer.read("scroll", call.caller.id, _scroll_id(call))
     state["params"]["scroll"] = call.body.get("scroll") or call.params.get("scroll") or state["params"]["scroll"]
     state["params"]["rest_total_hits_as_int"] = call.params.get("rest_total_hits_as_int", "false")
     return _scroll(call, state)
 
 
 def clear_scroll(call: Call) -> Reply:
-    given = call.path.get("id") or call.body.get("scroll_id") or call.params.get("scroll_id")
     freed = 0
-    for state in _states(call, "scroll", given):
+    for state in _states(call, "scroll", _scroll_id(call)):
         with suppress(ClusterError):  # it has expired
             freed += exports.clear_scroll(_resume(call, state)[0], exports.Cursor(*state["cursor"]))
     return Reply({"succeeded": True, "num_freed": freed})
 
 
 def open_pit(call: Call) -> Reply:
-    is_elastic = call.main_cluster.is_elastic
-    params = {name: own for name, own in call.params.items() if name in ("keep_alive", "preference", "routing")}
-    lenient = flag("ignore_unavailable", call.params.get("ignore_unavailable", "false"))
-    # Nothing is searched yet, but the engines are chosen as for a search, and every kind takes plain text.
-    state: Json = {"indices": call.indices, "params": {"ignore_unavailable": lenient, "text": "any"}, "body": {}}
     if call.body:
         raise InputError(f"[{min(call.body)}] is not supported in opening a point in time: remove it")
+    is_elastic = call.main_cluster.is_elastic
+    # Nothing is searched yet, but the engines are chosen as for a search, and every kind takes plain text.
+    params = {"ignore_unavailable": call.ignores_unavailable, "text": "any"}
+    state: Json = {"indices": call.indices, "params": params, "body": {}}
     started, _ = _resume(call, state)
-    pits, reply = exports.open_pits(started, is_elastic, params)
+    pits, reply = exports.open_pits(started, is_elastic, only(call.params, {"keep_alive", "preference", "routing"}))
     if not pits:
         raise UnknownIndexError(f"no such index [{call.indices}]")
     token = call.signer.sign("point in time", call.caller.id, state | _binding(started) | {"pits": pits})
@@ -93,7 +93,7 @@ def _results(call: Call, asked: HttpSearch) -> Results:
     if not (started.engine_set.engines or asked.allow_no_indices):
         raise UnknownIndexError(f"no such index [{call.indices}]")
     try:
-        results = _as_piped(call, started) or call.pipeline.search(started)
+        results = _search_pipeline_page(call, started) or call.pipeline.search(started)
     except SearchError as error:
         call.metrics.engines({}, error.errors)
         raise
@@ -103,7 +103,7 @@ def _results(call: Call, asked: HttpSearch) -> Results:
     return results
 
 
-def _as_piped(call: Call, started: SearchState) -> Results | None:
+def _search_pipeline_page(call: Call, started: SearchState) -> Results | None:
     """A search pipeline can change `from` and `size`, and add or drop hits. On one engine, its page stands."""
     request, stage = started.request, call.pipeline.second_stage
     has_pipeline = "search_pipeline" in request.url_params or "search_pipeline" in request.body
@@ -140,15 +140,18 @@ def _enter_pit(call: Call, asked: HttpSearch) -> Json:
 def _scroll(call: Call, state: Json) -> Reply:
     started, asked = _resume(call, state)
     if asked.pit or asked.request.from_:
-        message = "[scroll] is not supported with [pit] or [from]: remove one"
-        raise Refusal(400, message, "action_request_validation_exception")
+        raise invalid("[scroll] is not supported with [pit] or [from]: remove one")
     results, cursor = exports.scroll(started, exports.Cursor(*state["cursor"]) if "cursor" in state else None)
     kept = state | _binding(started) | {"cursor": cursor}
-    kept["params"] = {name: own for name, own in state["params"].items() if name not in REPLY_PARAMS}
+    kept["params"] = without(state["params"], REPLY_PARAMS)
     if len(exports.parts_of(started)) == 1 and not started.engine_set.templates and not started.engine_set.vectors:
-        kept["body"] = {name: own for name, own in state["body"].items() if name != "query"}  # the cluster has it
+        kept["body"] = without(state["body"], {"query"})  # the cluster has it
     reply = search_reply(results, monotonic() - call.started, asked.request, asked.total_as_int)
     return Reply({"_scroll_id": call.signer.sign("scroll", call.caller.id, kept)} | reply)
+
+
+def _scroll_id(call: Call) -> object:
+    return call.path.get("id") or call.body.get("scroll_id") or call.params.get("scroll_id")
 
 
 def _resume(call: Call, state: Json) -> tuple[SearchState, HttpSearch]:
@@ -157,6 +160,7 @@ def _resume(call: Call, state: Json) -> tuple[SearchState, HttpSearch]:
 
 
 def _binding(started: SearchState) -> Json:
+    """What ties an export to the engines and filters that it began with."""
     engines = started.engine_set.usable
     return {"engines": [engine.name for engine in engines], "fingerprint": fingerprint(engines)}
 

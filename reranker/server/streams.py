@@ -10,7 +10,7 @@ from starlette.types import Send
 
 from reranker.errors import InputError
 from reranker.server.admission import Capacity
-from reranker.server.replies import Refusal
+from reranker.server.refusals import Refusal
 
 LARGEST_BODY = 4 << 20  # bytes, compressed or not
 STALL_SECONDS = 10.0

@@ -19,12 +19,13 @@ from reranker.search.reranker import Reranker
 from reranker.server import searches, sign_in
 from reranker.server.access import Access, is_loopback
 from reranker.server.admission import Admission, ReplyBudget, Reservation
-from reranker.server.calls import Call, Endpoint, Reply
-from reranker.server.exchange import Exchange, Watcher
+from reranker.server.calls import Call, Endpoint
+from reranker.server.exchange import Exchange
 from reranker.server.filter_path import filter_reply
 from reranker.server.metrics import Metrics
-from reranker.server.protocol import as_text, parse_json, parse_msearch
-from reranker.server.replies import Refusal, error_reply
+from reranker.server.params import as_text
+from reranker.server.protocol import parse_json, parse_msearch
+from reranker.server.refusals import Refusal, error_reply
 from reranker.server.streams import BodyReader, send_part
 from reranker.server.tokens import Signer
 
@@ -37,10 +38,27 @@ log = logging.getLogger("reranker.requests")
 Handler = Callable[[Exchange], Awaitable[None]]
 
 
-class _Made(NamedTuple):
+class _Job(NamedTuple):
+    """A request, or one search of an `_msearch`."""
+
+    endpoint: Endpoint
+    path: Mapping[str, str]
+    params: Json
+    body: Json
+    started: float
+    encode: Callable[[Any], bytes]
+
+
+class _Encoded(NamedTuple):
+    """A reply that is ready to send. It counts against the budget for replies until it is released."""
+
     status: int
     body: bytes
-    reservation: Reservation
+    reservation: Reservation | None = None
+
+    def release(self) -> None:
+        if self.reservation:
+            self.reservation.release()
 
 
 class Wrapper:
@@ -73,47 +91,37 @@ class Wrapper:
         shown = request.scope["path"].partition("/scroll/")[0][:200]
         log.info("%s %a %d %.1f ms%s", request.method, shown, exchange.status, seconds * 1000, exchange.note)
 
-    async def one(self, endpoint: Endpoint, exchange: Exchange) -> None:
+    async def single(self, endpoint: Endpoint, exchange: Exchange) -> None:
         self._admission.check()
         async with self._bodies.read(exchange.request) as data:
-            data = data or exchange.params.get("source", "").encode()
-            path, params = exchange.request.path_params, dict(exchange.params)
-            watcher = Watcher(exchange)
-            try:
-                made = await self._make(exchange, endpoint, path, params, parse_json(data), exchange.encoded)
-            finally:
-                watcher.stop()
+            job = _Job(
+                endpoint,
+                path=exchange.request.path_params,
+                params=dict(exchange.params),
+                body=parse_json(data or exchange.params.get("source", "").encode()),
+                started=exchange.started,
+                encode=exchange.encoded,
+            )
+            with exchange.watched():
+                reply = await self._run(exchange, job)
+            del job  # a slow reader must not keep the request in memory
         try:
-            await exchange.reply(made.body, made.status)
+            await exchange.reply(reply.body, reply.status)
         finally:
-            made.reservation.release()
+            reply.release()
 
-    async def many(self, endpoint: Endpoint, exchange: Exchange) -> None:
+    async def multi(self, endpoint: Endpoint, exchange: Exchange) -> None:
         """`_msearch`. Replies are written as they come, so only a few are in memory at a time."""
         self._admission.check()
         async with self._bodies.read(exchange.request) as data:
             items = deque(parse_msearch(data))
             await self.in_background(lambda: self._access.caller(exchange.authorization))
-            running: deque[asyncio.Task[tuple[bytes, Reservation | None]]] = deque()
-            watcher = Watcher(exchange)
-            try:
+            with exchange.watched():
                 await exchange.begin(200)
                 await send_part(exchange.send, b'{"responses":[', is_last=False)
-                separator = b""
-                while items or running:
-                    while items and len(running) < min(_LANES, self._admission.most):
-                        running.append(asyncio.create_task(self._item(exchange, endpoint, *items.popleft())))
-                    separator = await _send_item(exchange, separator, *await running[0])
-                    running.popleft()
-                took = filter_reply({"took": _took(exchange)}, exchange.params.get("filter_path", ""))
+                await self._send_items(exchange, endpoint, items)
+                took = filter_reply({"took": round((monotonic() - exchange.started) * 1000)}, exchange.filter_path)
                 await send_part(exchange.send, b'],"took":%d}' % took["took"] if took else b"]}", is_last=True)
-            finally:
-                watcher.stop()
-                if running:
-                    exchange.cancelled.set()
-                for outcome in await asyncio.gather(*running, return_exceptions=True):
-                    if isinstance(outcome, tuple) and outcome[1]:
-                        outcome[1].release()
 
     async def in_background(self, job: Callable[[], Any]) -> Any:
         return await self._workers.run(job)
@@ -125,7 +133,7 @@ class Wrapper:
             self._access.check(exchange.authorization, for_operator=route == "metrics")
         if exchange.params.get("format", "json") != "json":
             raise InputError("[format] is not supported: replies are JSON")
-        filter_reply({}, exchange.params.get("filter_path", ""))
+        filter_reply({}, exchange.filter_path)  # a mistake in it must show before the reply begins
 
     async def _refuse(self, exchange: Exchange, error: RerankerError) -> None:
         reply = error_reply(error)
@@ -138,11 +146,31 @@ class Wrapper:
             exchange.note = f" {str(error)[:300]!a}"
         await exchange.reply(exchange.encoded(reply, is_error=True), reply["status"])
 
-    async def _item(
-        self, exchange: Exchange, endpoint: Endpoint, header: Json, body: bytes
-    ) -> tuple[bytes, Reservation | None]:
-        def encoded(reply: Json) -> bytes:
-            kept = filter_reply({"responses": [{"status": 200} | reply]}, exchange.params.get("filter_path", ""))
+    async def _send_items(self, exchange: Exchange, endpoint: Endpoint, items: deque[tuple[Json, bytes]]) -> None:
+        running: deque[asyncio.Task[_Encoded]] = deque()
+        separator = b""
+        try:
+            while items or running:
+                while items and len(running) < min(_LANES, self._admission.most):
+                    running.append(asyncio.create_task(self._item(exchange, endpoint, *items.popleft())))
+                reply = await running[0]
+                if exchange.cancelled.is_set():
+                    raise ClientDisconnect
+                if reply.body:  # `filter_path` may have left nothing
+                    await send_part(exchange.send, separator + reply.body, is_last=False)
+                    separator = b","
+                reply.release()
+                running.popleft()
+        finally:
+            if running:
+                exchange.cancelled.set()
+            for outcome in await asyncio.gather(*running, return_exceptions=True):
+                if isinstance(outcome, _Encoded):
+                    outcome.release()
+
+    async def _item(self, exchange: Exchange, endpoint: Endpoint, header: Json, body: bytes) -> _Encoded:
+        def encode(reply: Json) -> bytes:
+            kept = filter_reply({"responses": [{"status": 200} | reply]}, exchange.filter_path)
             return msgspec.json.encode(kept["responses"][0]) if kept else b""
 
         indices = as_text(as_list(header.pop("index", None) or header.pop("indices", None)))
@@ -150,51 +178,48 @@ class Wrapper:
         try:
             if self.is_draining:
                 raise Refusal(503, "the wrapper is stopping: send this search again")
-            made = await self._make(exchange, endpoint, path, exchange.params | header, parse_json(body), encoded, True)
+            params = exchange.params | header
+            job = _Job(endpoint, path, params, parse_json(body), started=monotonic(), encode=encode)
+            return await self._run(exchange, job)
         except Cancelled:
             raise ClientDisconnect from None
         except RerankerError as error:
-            return encoded(error_reply(error)), None
-        return made.body, made.reservation
+            reply = error_reply(error)
+            return _Encoded(reply["status"], encode(reply))
 
-    async def _make(
-        self,
-        exchange: Exchange,
-        endpoint: Endpoint,
-        path: Mapping[str, str],
-        params: dict[str, Any],
-        body: Json,
-        encoded: Callable[[Any], bytes],
-        is_item: bool = False,
-    ) -> _Made:
+    async def _run(self, exchange: Exchange, job: _Job) -> _Encoded:
         """Waits for memory and for a turn, and runs the endpoint. The time that it waits counts against the timeout."""
-        started, timeout = monotonic() if is_item else exchange.started, self.reranker.config.timeout
-        reservation = await self._replies.reserve(_most_hits(params, body), timeout / 2)
-
-        def work() -> tuple[int, bytes]:
-            if exchange.cancelled.is_set():
-                raise Cancelled("the caller has gone")
-            self._start()
-            checking = monotonic()
-            caller = self._access.caller(exchange.authorization)
-            caller = replace(
-                caller, clusters={name: own.limited(LARGEST_REPLY) for name, own in caller.clusters.items()}
-            )
-            clock = started + monotonic() - checking  # the check of rights has a time limit of its own
-            pipeline = self.reranker.pipeline
-            call = Call(
-                pipeline, self.metrics, self._signer, caller, dict(path), params, body, clock, exchange.cancelled
-            )
-            reply: Reply = endpoint(call)
-            return reply.status, encoded(reply.body)
-
+        reservation = await self._replies.reserve(_most_hits(job.params, job.body), self.reranker.config.timeout / 2)
+        is_timed = job.endpoint in _SEARCHES and "scroll" not in job.params
         try:
-            status, data = await self._in_turn(work, is_timed=endpoint in _SEARCHES and "scroll" not in params)
+            status, data = await self._in_turn(lambda: self._work(exchange, job), is_timed)
         except BaseException:
             reservation.release()
             raise
         self._replies.settle(reservation, len(data))
-        return _Made(status, data, reservation)
+        return _Encoded(status, data, reservation)
+
+    def _work(self, exchange: Exchange, job: _Job) -> tuple[int, bytes]:
+        """Runs on a worker thread."""
+        if exchange.cancelled.is_set():
+            raise Cancelled("the caller has gone")
+        self._check_config()
+        checking = monotonic()
+        caller = self._access.caller(exchange.authorization)
+        limited = {name: cluster.limited(LARGEST_REPLY) for name, cluster in caller.clusters.items()}
+        call = Call(
+            pipeline=self.reranker.pipeline,
+            metrics=self.metrics,
+            signer=self._signer,
+            caller=replace(caller, clusters=limited),
+            path=dict(job.path),
+            params=job.params,
+            body=job.body,
+            started=job.started + monotonic() - checking,  # the check of rights has a time limit of its own
+            cancelled=exchange.cancelled,
+        )
+        reply = job.endpoint(call)
+        return reply.status, job.encode(reply.body)
 
     async def _in_turn(self, work: Callable[[], tuple[int, bytes]], is_timed: bool) -> tuple[int, bytes]:
         if not self._has_counted_engines:
@@ -213,25 +238,12 @@ class Wrapper:
             self.metrics.in_flight.dec()
             self._admission.leave(running, monotonic() - entered if is_timed else None)
 
-    def _start(self) -> None:
+    def _check_config(self) -> None:
         """A mistake in the config can show only once the cluster answers. Nothing is served past it."""
         try:
             self.reranker.engines(self.reranker.config.timeout)
         except InputError as error:
             raise Refusal(503, f"the wrapper's config needs a fix: {error}") from None
-
-
-async def _send_item(exchange: Exchange, separator: bytes, body: bytes, reservation: Reservation | None) -> bytes:
-    """Returns what goes before the next item."""
-    try:
-        if exchange.cancelled.is_set():
-            raise ClientDisconnect
-        if body:
-            await send_part(exchange.send, separator + body, is_last=False)
-    finally:
-        if reservation:
-            reservation.release()
-    return b"," if body else separator
 
 
 def _most_hits(params: Mapping[str, Any], body: Json) -> int:
@@ -241,10 +253,6 @@ def _most_hits(params: Mapping[str, Any], body: Json) -> int:
     with suppress(ValueError, TypeError, OverflowError):
         return len(body.get("docs") or body.get("ids") or ()) or int(params.get("size", body.get("size", 10)))
     return 10
-
-
-def _took(exchange: Exchange) -> int:
-    return round((monotonic() - exchange.started) * 1000)
 
 
 def _host(request: Request) -> str:
