@@ -87,15 +87,14 @@ class IdentityConfig(_Section, frozen=True):
             return DEFAULT_IDENTITY
         listed = [line for _, line in content_lines(Path(self.never_file))] if self.never_file else []
         classes = read_classes(Path(self.duplicates)) if self.duplicates else []
-        never = [*self.never, *listed]
         return Identity(
-            self.compare,
-            self.drop_params,
-            self.rewrite,
-            never,
-            classes,
-            self.content,
-            self.similarity,
+            compare=self.compare,
+            drop_params=self.drop_params,
+            rewrite=self.rewrite,
+            never=[*self.never, *listed],
+            classes=classes,
+            content=self.content,
+            similarity=self.similarity,
             sections=self.sections,
         )
 
@@ -153,10 +152,13 @@ class Config(_Section, frozen=True):
     def cluster_at(self, url: str | None) -> str | list[str] | ClusterConfig | None:
         """The default cluster. `url` moves it, and keeps the config's other settings for it."""
         own = self.cluster or self.clusters.get("default")
-        return msgspec.structs.replace(own, url=url) if url and isinstance(own, ClusterConfig) else url or own
+        if url and isinstance(own, ClusterConfig):
+            return msgspec.structs.replace(own, url=url)
+        return url or own
 
     def depth_of(self, engine: str) -> int | None:
-        return (engine in self.engines and self.engines[engine].depth) or self.depth
+        own = self.engines.get(engine)
+        return own.depth if own and own.depth else self.depth
 
     def overridden(self, **options: Any) -> "Config":
         """With the options that are not None in place of the file's."""
@@ -175,11 +177,12 @@ def load_config(path: PathLike | None) -> Config:
         raw = msgspec.toml.decode(content)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    _place_files(raw, path.parent)
+    _resolve_paths(raw, path.parent)
     return convert(raw, Config, str(path))
 
 
 def convert(raw: Any, kind: type[T], where: str) -> T:
+    """Checks plain data against a type. `where` starts the message if it does not fit."""
     try:
         return msgspec.convert(raw, kind)
     except msgspec.ValidationError as error:
@@ -198,18 +201,22 @@ def from_environment(text: str) -> str:
 
 
 def secret(name: str, value: str) -> str:
+    """The value of a setting that may only be given as `${NAME}`."""
     if not _VARIABLE.fullmatch(value):
         raise InputError(f'{name} must come from the environment: write {name} = "${{SOME_VARIABLE}}"')
     return from_environment(value).strip()
 
 
-def _place_files(raw: dict[str, Any], folder: Path) -> None:
+def _resolve_paths(raw: dict[str, Any], folder: Path) -> None:
     """Files that a config names are relative to it."""
-    others = raw.get("clusters")
-    for section in (raw.get("identity"), raw.get("cluster"), *(others.values() if isinstance(others, dict) else ())):
+    sections: list[Any] = [raw.get("identity"), raw.get("cluster")]
+    if isinstance(raw.get("clusters"), dict):
+        sections += raw["clusters"].values()
+    for section in sections:
         for name in ("never_file", "duplicates", "ca_certs", "client_cert", "client_key"):
-            if isinstance(section, dict) and isinstance(section.get(name), str) and section[name][:2] != "${":
-                section[name] = str(folder.absolute() / Path(section[name]).expanduser())
+            file = section.get(name) if isinstance(section, dict) else None
+            if isinstance(file, str) and not file.startswith("${"):
+                section[name] = str(folder.absolute() / Path(file).expanduser())
 
 
 _SECTIONS: dict[str, type] = {

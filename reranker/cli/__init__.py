@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from reranker.cli import bench, demo, engines, node, searching
+from reranker.cli import demo, engines, evaluating, node, searching
 from reranker.cli.terminal import FLAGS, log_to_terminal, say, with_flags
 from reranker.errors import RerankerError
 
@@ -20,8 +20,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 COMMANDS = (
-    demo.demo, engines.index, engines.collect, engines.load, engines.engines, searching.search, searching.run,
-    searching.fuse, searching.serve, searching.methods, bench.eval_, bench.pool, bench.tune, bench.overlap,
+    demo.demo,
+    engines.index, engines.collect, engines.load, engines.engines,
+    searching.search, searching.run, searching.fuse, searching.serve, searching.methods,
+    evaluating.eval_, evaluating.pool, evaluating.tune, evaluating.overlap,
 )  # fmt: skip
 for command in COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)
@@ -44,8 +46,10 @@ def _options(
     command = getattr(context.command, "commands", {}).get(context.invoked_subcommand)
     FLAGS.clear()
     for option in command.params if command else ():
-        for flag in (flag for flag in option.opts if flag.startswith("--")):
-            FLAGS.update({option.name.rstrip("_"): flag, flag[2:].replace("-", "_"): flag})
+        for flag in option.opts:
+            if flag.startswith("--"):
+                FLAGS[option.name.rstrip("_")] = flag
+                FLAGS[flag[2:].replace("-", "_")] = flag
 
 
 def main() -> None:

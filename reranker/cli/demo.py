@@ -17,7 +17,7 @@ def demo(cluster: o.ClusterUrl = None) -> None:
     from reranker.local_node import LocalNode
 
     node = None if cluster else LocalNode()
-    was_running = not node or node.process()
+    was_running = bool(node and node.process())
     try:
         url = node.start() if node else str(cluster)
         _show_live(url)

@@ -1,5 +1,8 @@
 """Commands that make engines, and list them."""
 
+import logging
+import re
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +11,8 @@ from typer import Argument, Option
 from reranker.cli import options as o
 from reranker.cli.terminal import counted, print_json, print_table, progress
 from reranker.errors import InputError, RerankerError, some
+
+_COMMA_BETWEEN_MODELS = re.compile(r",(?![^(]*\))")  # and not between one model's options
 
 
 def index(
@@ -33,8 +38,8 @@ def index(
 
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     with progress("reading"):
-        batch = RunSet(files, o.reading(columns, skip_bad_rows, query, topics, field, engine))
-        pages = batch.pages()
+        reading = o.reading(columns, skip_bad_rows, query=query, topics=topics, field=field, engine=engine)
+        pages = RunSet(files, reading).pages()
     recorder = Recorder(o.connect(cluster, settings), layout, pages, key)
     with progress("indexing pages", sum(map(len, pages.values()))) as advance:
         outcome = recorder.record(pages, replace=replace, progress=advance)
@@ -91,10 +96,6 @@ def load(
     config: o.ConfigFile = None,
 ) -> None:
     """Load documents as one live engine for each retrieval model."""
-    import logging
-    import re
-    from functools import cache
-
     from reranker.engines.retrieval_models import MODELS
     from reranker.formats.documents import read_documents
     from reranker.indexing.indices import Layout
@@ -103,8 +104,9 @@ def load(
     layout, settings = Layout(prefix, shards, replicas), o.configure(config)
     # `--model bm25 lm` leaves `lm` among the paths.
     stray = [path for path in documents if not path.exists() and str(path).partition("(")[0] in MODELS.functions]
-    models = [own for text in [*(model or ["bm25"]), *map(str, stray)] for own in re.split(r",(?![^(]*\))", text)]
-    paths, names = [path for path in documents if path not in stray], columns.split(",") if columns else ()
+    models = _COMMA_BETWEEN_MODELS.split(",".join([*(model or ["bm25"]), *map(str, stray)]))
+    paths = [path for path in documents if path not in stray]
+    names = columns.split(",") if columns else ()
     warn_once = cache(logging.getLogger("reranker").warning)  # the files are read several times
     with progress("checking documents"):
         loader = Loader(lambda: read_documents(paths, names, warn_once), models)

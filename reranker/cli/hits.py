@@ -15,6 +15,7 @@ from reranker.identity.urls import is_url
 from reranker.search.results import Results
 
 _MOST_COLUMNS = 5  # with more engines, the ranks share one column
+_LONGEST_TITLE = 90  # characters
 
 
 def warn(results: Results) -> None:
@@ -34,9 +35,12 @@ def print_hits(results: Results, start: int = 0) -> None:
     for name in engines if has_columns else ["ranks"]:
         table.add_column(Text(plain(name)), justify="right" if has_columns else "left", overflow="fold", max_width=40)
     for place, hit in enumerate(results.hits, start + 1):
-        ranks = [str(hit.ranks.get(name, "·")) for name in engines]
-        listed = ", ".join(f"{plain(name)} #{rank}" for name, rank in sorted(hit.ranks.items(), key=lambda r: r[1]))
-        table.add_row(str(place), _described(hit), f"{hit.score:.4f}", *(ranks if has_columns else [Text(listed)]))
+        if has_columns:
+            ranks = [str(hit.ranks.get(name, "·")) for name in engines]
+        else:
+            best_first = sorted(hit.ranks, key=hit.ranks.__getitem__)
+            ranks = [", ".join(f"{plain(name)} #{hit.ranks[name]}" for name in best_first)]
+        table.add_row(str(place), _described(hit), f"{hit.score:.4f}", *map(Text, ranks))
     width = None if sys.stdout.isatty() else max(shutil.get_terminal_size().columns, 200)
     console = Console(width=width, highlight=False)
     if results.hits:
@@ -54,6 +58,8 @@ def _described(hit: Hit) -> Text:
     names = ("title", "name", "snippet", "text")
     title = " ".join(plain(next((hit.source[name] for name in names if hit.source.get(name)), "")).split())
     link = plain(hit.url) or "(no link)"
-    lines = [Text(title[:90] + "…" * (len(title) > 90), "bold")] if title else []
+    if len(title) > _LONGEST_TITLE:
+        title = title[:_LONGEST_TITLE] + "…"
+    lines = [Text(title, "bold")] if title else []
     lines.append(Text(link, Style(color="cyan", link=link if is_url(link) else None)))
     return Text("\n").join([*lines, *(Text(f"= {plain(other)}", "dim") for other in hit.links[:3])])

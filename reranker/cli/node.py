@@ -27,5 +27,11 @@ def status() -> None:
     from reranker.local_node import LocalNode
 
     node = LocalNode()
-    state = f"running at {url}" if (url := node.url()) else "starting" if node.process() else "stopped"
+    url = node.url()
+    if url:
+        state = f"running at {url}"
+    elif node.process():
+        state = "starting"
+    else:
+        state = "stopped"
     print(f"{state}; its data is in {node.folder}")

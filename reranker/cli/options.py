@@ -58,6 +58,7 @@ DuplicateOrder = Annotated[
 def configure(
     path: Path | None, weights: list[str] | None = None, exact: bool = False, repeats: bool = False, **options: Any
 ) -> "Config":
+    """The config file at `path`, with the command's options in place of its own settings."""
     from msgspec.structs import replace
 
     from reranker.config import load_config
@@ -76,17 +77,28 @@ def configure(
 
 
 def reading(
-    columns: str | None, skip_bad_rows: bool, query: str | None = None, topics: Path | None = None,
-    field: str = "title", engine: str | None = None,
-) -> "Reading":  # fmt: skip
+    columns: str | None,
+    skip_bad_rows: bool,
+    *,
+    query: str | None = None,
+    topics: Path | None = None,
+    field: str = "title",
+    engine: str | None = None,
+) -> "Reading":
     from reranker.formats.results import Reading
     from reranker.formats.topics import read_topics
 
-    texts = read_topics(topics, field) if topics else {}
-    return Reading(columns.split(",") if columns else (), engine, query, texts, skip_bad_rows)
+    return Reading(
+        columns=columns.split(",") if columns else (),
+        engine=engine,
+        query=query,
+        topics=read_topics(topics, field) if topics else {},
+        skip_bad_rows=skip_bad_rows,
+    )
 
 
-def spare(output: Path | None, *inputs: Path | None) -> None:
+def refuse_overwrite(output: Path | None, *inputs: Path | None) -> None:
+    """Raises if the output is one of the inputs."""
     if output and output.is_file() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is also an input, which would be lost: write to another file")
 

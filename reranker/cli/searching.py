@@ -4,13 +4,18 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from reranker.cli import options as o
-from reranker.cli.terminal import counted, each, print_json, print_table, progress, say
+from reranker.cli.terminal import counted, print_json, print_table, progress, say, with_progress
 from reranker.errors import InputError, some
+
+if TYPE_CHECKING:
+    from reranker.fusion.ranking import Ranking
+    from reranker.search.reranker import Reranker
+    from reranker.search.results import TopicResults
 
 Size = Annotated[int | None, Option(min=1, help="Keep only this many results of each query. Default: all.")]
 Tag = Annotated[str | None, Option(help="The run's name in its last column. Default: the method.")]
@@ -77,37 +82,49 @@ def run(
     """Search for every topic, and write a TREC run."""
     from reranker.formats.output import write_rankings
     from reranker.formats.pages import Query
-    from reranker.formats.qrels import read_qrels
     from reranker.formats.topics import read_topics
 
-    o.spare(output, topics, feedback, config)
+    o.refuse_overwrite(output, topics, feedback, config)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth, timeout=timeout)
     texts = read_topics(topics, field)
-    params: dict[str, Any] = {}
-    for query, doc, grade, _ in read_qrels(feedback) if feedback else ():
-        if grade > 0:
-            params.setdefault(query, {"relevant": []})["relevant"].append(doc)
-    notes: dict[str, list[str]] = {}
+    params = _feedback_params(feedback) if feedback else {}
+    topics_by_problem: dict[str, list[str]] = {}
 
-    def rankings() -> Iterator[Any]:
-        sets = {engine.name for engine in reranker.engines() if engine.description.endswith("boolean")}
-        written = 0
-        for topic in each(reranker.run(texts, params=params, allow_failures=allow_failures), "topics", len(texts)):
-            problems = [f"{engine} failed ({why})" for engine, why in topic.failures.items()]
-            problems += [f"the depth cut the set of {engine}" for engine in topic.cut if engine in sets]
-            if not topic.ranking:
-                problems.append("no engine has recorded the query" if topic.is_unknown else "there are no results")
-            for problem in problems:
-                notes.setdefault(problem, []).append(topic.id)
-            written += not topic.is_unknown
+    def rankings(reranker: "Reranker") -> Iterator[tuple[Query, "Ranking"]]:
+        boolean_engines = {engine.name for engine in reranker.engines() if engine.description.endswith("boolean")}
+        is_any_known = False
+        results = reranker.run(texts, params=params, allow_failures=allow_failures)
+        for topic in with_progress(results, "topics", len(texts)):
+            for problem in _problems(topic, boolean_engines):
+                topics_by_problem.setdefault(problem, []).append(topic.id)
+            is_any_known |= not topic.is_unknown
             yield Query(topic.id, topic.text), topic.ranking
-        if not written:
+        if not is_any_known:
             raise InputError(f"no engine has recorded any of the topics ({some(texts, 5)}): check {topics} and --field")
 
     with o.open_reranker(cluster, settings, indices, rerank) as reranker:
-        write_rankings(output, rankings(), _tag(tag, settings.method), size)
-    for problem, ids in notes.items():
+        write_rankings(output, rankings(reranker), tag or settings.method, size)
+    for problem, ids in topics_by_problem.items():
         say(f"warning: {problem} for {counted(len(ids), 'topic')}: {some(ids, 50)}")
+
+
+def _feedback_params(qrels: Path) -> dict[str, Any]:
+    """Each topic's relevant documents, as feedback engines take them."""
+    from reranker.formats.qrels import read_qrels
+
+    params: dict[str, Any] = {}
+    for query, doc, grade, _ in read_qrels(qrels):
+        if grade > 0:
+            params.setdefault(query, {"relevant": []})["relevant"].append(doc)
+    return params
+
+
+def _problems(topic: "TopicResults", boolean_engines: set[str]) -> list[str]:
+    problems = [f"{engine} failed ({why})" for engine, why in topic.failures.items()]
+    problems += [f"the depth cut the set of {engine}" for engine in topic.cut if engine in boolean_engines]
+    if not topic.ranking:
+        problems.append("no engine has recorded the query" if topic.is_unknown else "there are no results")
+    return problems
 
 
 def fuse(
@@ -131,11 +148,11 @@ def fuse(
     from reranker.fused_run import FusedRun
     from reranker.runset import RunSet
 
-    o.spare(output, topics, config, *files)
+    o.refuse_overwrite(output, topics, config, *files)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth)
     with progress("reading"):
-        runs = RunSet(files, o.reading(columns, skip_bad_rows, query, topics))
-    FusedRun(runs, settings, size, watch=lambda tables: each(tables, "queries")).save(output, tag)
+        runs = RunSet(files, o.reading(columns, skip_bad_rows, query=query, topics=topics))
+    FusedRun(runs, settings, size, watch=lambda tables: with_progress(tables, "queries")).save(output, tag)
 
 
 def serve(
@@ -180,7 +197,3 @@ def methods() -> None:
     print_table(["--method", "what it does"], METHODS.describe().items())
     print()
     print_table(["--model", "what it does"], MODELS.describe().items())
-
-
-def _tag(tag: str | None, method: str) -> str:
-    return "".join((tag or method).split()) or "reranker"

@@ -28,18 +28,21 @@ def with_flags(message: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else re.sub('y$', 'ie', noun) + 's'}"
+    plural = re.sub("y$", "ie", noun) + "s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S%z ") if record.name == "reranker.requests" else ""
-        say(f"{stamp}{'warning: ' if record.levelno >= logging.WARNING else ''}{with_flags(record.getMessage())}")
+        level = "warning: " if record.levelno >= logging.WARNING else ""
+        say(stamp + level + with_flags(record.getMessage()))
 
 
 def log_to_terminal() -> None:
     logger = logging.getLogger("reranker")
-    logger.handlers, logger.level = [_Handler()], logging.INFO
+    logger.handlers = [_Handler()]
+    logger.setLevel(logging.INFO)
 
 
 @contextmanager
@@ -66,7 +69,7 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], No
     yield advance
 
 
-def each(items: Iterable[Any], what: str, total: int | None = None) -> Iterator[Any]:
+def with_progress(items: Iterable[Any], what: str, total: int | None = None) -> Iterator[Any]:
     with progress(what, total) as advance:
         for item in items:
             yield item

@@ -6,7 +6,7 @@ from math import inf
 from operator import itemgetter
 from typing import Any
 
-from reranker.dsl.grammar import Json, as_list
+from reranker.dsl.grammar import Json, as_list, only, without
 from reranker.errors import InputError
 
 _ONE_BUCKET = {"filter", "missing", "nested", "reverse_nested", "global"}
@@ -22,9 +22,9 @@ def for_each_part(aggs: Json) -> Json:
     asked = {}
     for name, aggregation in aggs.items():
         kind, options, inner = _parse(aggregation)
-        asked[name] = {_ASKED_AS.get(kind, kind): _part_options(kind, options, inner)}
-        asked[name] |= {"aggs": for_each_part(inner)} if inner else {}
-        asked[name] |= {"meta": aggregation["meta"]} if "meta" in aggregation else {}
+        asked[name] = {_ASKED_AS.get(kind, kind): _part_options(kind, options, inner)} | only(aggregation, {"meta"})
+        if inner:
+            asked[name]["aggs"] = for_each_part(inner)
     return asked
 
 
@@ -33,7 +33,7 @@ def for_gaps(aggs: Json, parts: Sequence[Json]) -> Json:
     asked = {}
     for name, aggregation in aggs.items():
         kind, options, _ = _parse(aggregation)
-        if not kind.endswith("histogram") or _whole(options, "min_doc_count", 0):
+        if not kind.endswith("histogram") or _integer(options, "min_doc_count", 0):
             continue
         lists = [reply["buckets"] for _, reply in _named(name, parts) if reply["buckets"]]
         keys = [[bucket["key"] for bucket in (own.values() if isinstance(own, dict) else own)] for own in lists]
@@ -73,20 +73,18 @@ def _named(name: str, parts: Sequence[Json]) -> list[tuple[str, Json]]:
 
 def _part_options(kind: str, options: Json, inner: Json) -> Json:
     if kind == "cardinality":
-        return {name: options[name] for name in options.keys() & {"field", "script", "missing"}} | {
-            "size": _MOST_DISTINCT
-        }
+        return only(options, {"field", "script", "missing"}) | {"size": _MOST_DISTINCT}
     if kind.endswith("histogram") and "order" in options:
         raise _refusal("order")
     if kind == "terms":
         by_metric = any(path not in ("_count", "_key") for path, _ in _term_order(options, inner))
         dropped = {"shard_size", "order"} if by_metric else {"shard_size"}  # a part's own metric says little
-        size = max(2 * _whole(options, "size", 10), _FEWEST_TERMS)
-        options = {name: value for name, value in options.items() if name not in dropped} | {"size": size}
-    return options | {"min_doc_count": 1} if _whole(options, "min_doc_count", 0) > 1 else options
+        size = max(2 * _integer(options, "size", 10), _FEWEST_TERMS)
+        options = without(options, dropped) | {"size": size}
+    return options | {"min_doc_count": 1} if _integer(options, "min_doc_count", 0) > 1 else options
 
 
-def _whole(options: Json, name: str, default: int) -> int:
+def _integer(options: Json, name: str, default: int) -> int:
     try:
         return int(options.get(name, default))
     except (TypeError, ValueError):
@@ -100,7 +98,7 @@ def _cardinality(replies: list[Json]) -> Json:
 
 
 def _meta(replies: list[Json]) -> Json:
-    return {"meta": replies[0]["meta"]} if "meta" in replies[0] else {}
+    return only(replies[0], {"meta"})
 
 
 def _parse(aggregation: Any) -> tuple[str, Json, Json]:
@@ -138,7 +136,7 @@ def _metric(kind: str, replies: list[Json]) -> Json:
     stats = meta | {"count": count, "min": None, "max": None, "avg": mean, "sum": total}
     for name, choose in (("min", min), ("max", max)) if valued else ():
         reply = choose(valued, key=itemgetter(name))
-        stats |= {own: reply[own] for own in (name, f"{name}_as_string") if own in reply}
+        stats |= only(reply, {name, f"{name}_as_string"})
     return stats
 
 
@@ -154,7 +152,7 @@ def _buckets(kind: str, options: Json, replies: list[Json], inner: Json) -> Json
         for place, bucket in reply["buckets"].items() if is_keyed else enumerate(reply["buckets"]):
             copies.setdefault(place if is_keyed else bucket.get("key", place), []).append(bucket)
     added = {key: _bucket(own, inner) for key, own in copies.items()}
-    keys = [key for key in added if added[key]["doc_count"] >= _whole(options, "min_doc_count", 0)]
+    keys = [key for key in added if added[key]["doc_count"] >= _integer(options, "min_doc_count", 0)]
     if kind.endswith("histogram"):
         keys.sort(key=lambda key: added[key]["key"])
     total = replies[0] | {"buckets": {key: added[key] for key in keys} if is_keyed else [added[key] for key in keys]}
@@ -162,7 +160,7 @@ def _buckets(kind: str, options: Json, replies: list[Json], inner: Json) -> Json
 
 
 def _top_terms(total: Json, options: Json, replies: list[Json], inner: Json) -> Json:
-    buckets, size = total["buckets"], _whole(options, "size", 10)
+    buckets, size = total["buckets"], _integer(options, "size", 10)
     for path, is_descending in reversed(_term_order(options, inner)):
         buckets.sort(key=partial(_sort_value, path, is_descending), reverse=is_descending)
     others = sum(reply.get("sum_other_doc_count", 0) for reply in replies)

@@ -22,6 +22,8 @@ _ABSENT = object()
 
 
 class Renamer(Walker):
+    """`names` has the `engine`'s own name for each field that callers name differently."""
+
     def __init__(self, engine: str, names: Mapping[str, str]) -> None:
         self._engine = engine
         self._own = dict(names)
@@ -31,7 +33,7 @@ class Renamer(Walker):
     def query(self, query: Any) -> Any:
         for clause in as_list(query):
             match clause:
-                case {"exists": {"field": str(name)}}:  # which may be an object that a renamed field has left
+                case {"exists": {"field": str(name)}}:  # refused for an object out of which a field was renamed
                     self._only_field(name)
         return super().query(query)
 

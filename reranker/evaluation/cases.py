@@ -40,25 +40,25 @@ class Case:
 
     def only(self, kept: ArrayLike) -> "Case":
         """As if the other engines had not been asked. `kept` has a boolean for each of all engines."""
-        v = self.votes
+        votes = self.votes
         is_kept = np.asarray(kept)[self.engines]
         if is_kept.all():
             return self
-        votes = np.flatnonzero(is_kept[v.engine])
-        votes = votes[np.argsort(v.row[votes])]
-        rows = v.row[votes]
-        results, group = np.unique(v.group[votes], return_inverse=True)
+        kept_votes = np.flatnonzero(is_kept[votes.engine])
+        kept_votes = kept_votes[np.argsort(votes.row[kept_votes])]
+        rows = votes.row[kept_votes]
+        results, group = np.unique(votes.group[kept_votes], return_inverse=True)
         fewer = Votes(
-            engines=list(compress(v.engines, is_kept)),
-            weights=v.weights[is_kept],
+            engines=list(compress(votes.engines, is_kept)),
+            weights=votes.weights[is_kept],
             group=group,
-            engine=is_kept.cumsum()[v.engine[votes]] - 1,
-            rank=v.rank[votes],
-            score=None if v.row_score is None else v.row_score[rows],
+            engine=is_kept.cumsum()[votes.engine[kept_votes]] - 1,
+            rank=votes.rank[kept_votes],
+            score=None if votes.row_score is None else votes.row_score[rows],
             repeats=True,  # the copies that may not vote are already gone
-            keys=[v.keys[at] for at in results.tolist()] if v.keys else (),
+            keys=[votes.keys[at] for at in results.tolist()] if votes.keys else (),
         )
-        fewer.scales = list(compress(v.scales, is_kept))
+        fewer.scales = list(compress(votes.scales, is_kept))
         ids = [self.ids[row] for row in rows.tolist()]
         merged = self.merged.only(kept) if self.merged and is_kept.sum() > 1 else None
         return Case(self.query, fewer, self.engines[is_kept], ids, self.grades[rows], merged)

@@ -23,10 +23,10 @@ _ROUNDS = 3
 
 def terms_of(case: Case, method: Method, engines: int) -> Any:
     """A sparse matrix of what each engine (column) adds to each result (row), where the method is a weighted sum."""
-    v = case.votes
-    if not v.size:
+    votes = case.votes
+    if not votes.size:
         return sparse.csr_array((0, engines))
-    return sparse.csr_array((method(v).shares, (v.group, case.engines[v.engine])), (v.size, engines))
+    return sparse.csr_array((method(votes).shares, (votes.group, case.engines[votes.engine])), (votes.size, engines))
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Examples:
     @classmethod
     def of(cls, case: Case, terms: Any) -> "Examples":
         """`terms` is from `terms_of`."""
-        v = case.votes
-        near_top = np.flatnonzero(v.best_rank <= _DEEPEST)
-        return cls(terms[near_top], np.maximum(case.grades[v.best_row[near_top]], 0))
+        votes = case.votes
+        near_top = np.flatnonzero(votes.best_rank <= _DEEPEST)
+        return cls(terms[near_top], np.maximum(case.grades[votes.best_row[near_top]], 0))
 
 
 class Regression:

@@ -177,11 +177,11 @@ class Selection:
         formula = METHODS.parse(method)
         influence = np.zeros(self._engines)
         for case in (self._cases[at] for at in self._members(folds)):
-            v = case.votes
-            if v.size:
-                top, _ = v.order(formula(v).total, _TOP)
-                matters = np.isin(v.group, top) | (case.grades[v.row] > 0)
-                influence += np.bincount(case.engines[v.engine[matters]], minlength=self._engines)
+            votes = case.votes
+            if votes.size:
+                top, _ = votes.order(formula(votes).total, _TOP)
+                matters = np.isin(votes.group, top) | (case.grades[votes.row] > 0)
+                influence += np.bincount(case.engines[votes.engine[matters]], minlength=self._engines)
         return [int(engine) for engine in np.argsort(-influence, kind="stable")]
 
     # Fewer engines

@@ -4,12 +4,12 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reranker.errors import ModelError, needs_extra
+from reranker.errors import InputError, ModelError, needs_extra
+from reranker.formats.text import replacing
 from reranker.models.files import ModelFiles
 
 with needs_extra("models"):
@@ -51,19 +51,11 @@ def converted(files: ModelFiles) -> bytes:
     with suppress(OSError):
         return path.read_bytes()
     graph = _Classifier(files.settings("config.json"), load_file(files.weights)).build()
-    with suppress(OSError):  # a read-only cache only makes each start slower
-        _write_atomically(path, graph)
+    with suppress(OSError, InputError):  # a read-only cache only makes each start slower
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(graph)
     return graph
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{uuid4().hex}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class _Classifier:

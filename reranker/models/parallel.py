@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def too_late() -> DeadlineExceeded:
-    return DeadlineExceeded("the model did not answer in time", 504)
+    return DeadlineExceeded("the model did not answer in time")
 
 
 def seconds_left(deadline: float) -> float:

@@ -1,4 +1,4 @@
-"""Commands that measure."""
+"""The commands `eval`, `pool`, `tune` and `overlap`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from reranker.cli import options as o
 from reranker.cli import reports
-from reranker.cli.terminal import counted, each, print_json, progress, say
+from reranker.cli.terminal import counted, print_json, progress, say, with_progress
 from reranker.errors import InputError
 
 Measures = Annotated[
@@ -19,8 +19,6 @@ Test = Annotated[
     Literal["t", "randomization", "randomisation"],
     Option(metavar="[t|randomization]", help="The paired test of significance."),
 ]
-Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a plot as .png, .svg or .pdf.")]
-Judgments = Annotated[Path | None, Option("--qrels", metavar="FILE", help="Relevance judgments.")]
 Files = Annotated[
     list[Path] | None, Argument(metavar="[FILE...]", help="Result files or TREC runs; or use --topics and --indices.")
 ]
@@ -65,7 +63,6 @@ def eval_(
     config: o.ConfigFile = None,
 ) -> None:
     """Score runs against relevance judgments; or score your engines, and compare with the cluster's own search."""
-    from reranker.evaluation import plots
     from reranker.evaluation.judgments import Qrels
     from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluator
     from reranker.runset import RunSet
@@ -77,21 +74,25 @@ def eval_(
     lists: Mapping[str, Mapping[str, Sequence[str]]]
     if runs:
         lists = RunSet(runs, o.reading(columns, skip_bad_rows, topics=topics, field=field)).runs()
-        scored = {name: evaluator.evaluate(run, name) for name, run in each(lists.items(), "runs", len(lists))}
+        scored = {name: evaluator.evaluate(run, name) for name, run in with_progress(lists.items(), "runs", len(lists))}
         reports.warn_of_missing_queries(scored)
         queries, seconds = list(evaluator.qrels.grades), None
     else:
-        from reranker.cli.live_bench import Setup, search_all
+        from reranker.cli.live_evaluating import Setup, search_all
 
         settings = o.configure(config, weights, key=key, depth=depth, timeout=timeout)
         setup = Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
         lists, queries, seconds = search_all(setup, evaluator, is_timed=style != "json" and not per_query)
         scored = {name: evaluator.of_queries(run, queries) for name, run in lists.items()}
     if plot:
-        curves = Evaluator(evaluator.qrels, list(plots.RECALL_LEVELS))
-        plots.recall_precision(plot, {name: curves.of_queries(run, queries) for name, run in lists.items()})
+        from reranker.evaluation.plots import RECALL_LEVELS, recall_precision
+
+        curves = Evaluator(evaluator.qrels, list(RECALL_LEVELS))
+        recall_precision(plot, {name: curves.of_queries(run, queries) for name, run in lists.items()})
     if plot_differences:
-        plots.differences(plot_differences, scored, evaluator.names[0])
+        from reranker.evaluation.plots import differences
+
+        differences(plot_differences, scored, evaluator.names[0])
     reports.print_scores(scored, style, per_query=per_query, seconds=seconds, test=test, seed=seed)
 
 
@@ -122,7 +123,7 @@ def pool(
     from reranker.runset import RunSet
 
     _check_source(files, indices or config, indices=indices, methods=methods, rerank=rerank, timeout=timeout)
-    o.spare(output, qrels, topics, config, *files or ())
+    o.refuse_overwrite(output, qrels, topics, config, *files or ())
     if output and output.is_file() and pooling.may_have_grades(output):
         raise InputError(f"{output} may have grades in it, which would be lost: write the pool to another file")
     settings = o.configure(config, key=key, timeout=timeout)
@@ -130,10 +131,10 @@ def pool(
         runs = RunSet(files, o.reading(columns, skip_bad_rows, topics=topics, field=field))
         tables = runs.tables(settings.overridden(depth=depth))
     else:
-        from reranker.cli import live_bench
+        from reranker.cli import live_evaluating
 
-        setup = live_bench.Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
-        tables = live_bench.tables(setup, depth)
+        setup = live_evaluating.Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
+        tables = live_evaluating.tables(setup, depth)
     rows = list(pooling.pool(tables, Qrels(qrels) if qrels else None))
     with replacing(output) as file, spreadsheet(file) as write:
         for row in (pooling.COLUMNS, *rows):
@@ -167,7 +168,7 @@ def tune(
     from reranker.evaluation.measures import Evaluator
 
     _check_source(files, indices or config, indices=indices)
-    o.spare(output, qrels, duplicates, topics, *files or ())
+    o.refuse_overwrite(output, qrels, duplicates, topics, *files or ())
     settings = o.configure(config, depth=depth, key=key, timeout=timeout)
     if files:
         with progress("trying settings") as advance:
@@ -183,10 +184,11 @@ def tune(
                 progress=advance,
             )
     else:
-        from reranker.cli import live_bench
+        from reranker.cli import live_evaluating
 
         evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measure)
-        outcome = live_bench.tune(live_bench.Setup(settings, topics, field, cluster, indices), evaluator, max_engines)
+        setup = live_evaluating.Setup(settings, topics, field, cluster, indices)
+        outcome = live_evaluating.tune(setup, evaluator, max_engines)
     if output:
         outcome.save(output)
     reports.print_tuning(outcome, as_json)
@@ -200,8 +202,8 @@ def overlap(
     ] = None,
     indices: o.Indices = None,
     topics: Annotated[Path | None, Option(metavar="FILE", help="What to ask. Default: all recorded queries.")] = None,
-    qrels: Judgments = None,
-    plot: Plot = None,
+    qrels: Annotated[Path | None, Option(metavar="FILE", help="Relevance judgments.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a plot as .png, .svg or .pdf.")] = None,
     depth: o.Depth = None,
     key: o.Key = None,
     columns: o.Columns = None,
@@ -223,10 +225,10 @@ def overlap(
         raise InputError("overlap takes files or --indices: give one")
     if files:
         runs = RunSet(files, reading)
-        found = measuring.overlap(each(runs.tables(settings), "queries"), runs.engines, grades)
+        found = measuring.overlap(with_progress(runs.tables(settings), "queries"), runs.engines, grades)
     else:
         with o.open_reranker(cluster, settings) as reranker:
-            tables = each(measuring.ask(reranker, reading.topics), "queries")
+            tables = with_progress(measuring.ask(reranker, reading.topics), "queries")
             found = measuring.overlap(tables, [engine.name for engine in reranker.engines()], grades)
     if plot:
         from reranker.evaluation.plots import relevance_by_engines

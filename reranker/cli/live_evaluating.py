@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from reranker.cli.options import open_reranker
-from reranker.cli.terminal import counted, each, progress, say
+from reranker.cli.terminal import counted, progress, say, with_progress
 from reranker.config import Config
 from reranker.engines.resolution import names_own_engines, patterns_by_cluster
 from reranker.errors import InputError, some
@@ -47,13 +47,13 @@ class Setup:
         return open_reranker(self.cluster, self.config, self.indices, self.rerank)
 
 
-class Searched(NamedTuple):
+class LiveRuns(NamedTuple):
     runs: dict[str, live.Run]
     queries: list[str]  # those that are both judged and among the topics
     seconds: dict[str, float]
 
 
-def search_all(setup: Setup, evaluator: Evaluator, is_timed: bool) -> Searched:
+def search_all(setup: Setup, evaluator: Evaluator, is_timed: bool) -> LiveRuns:
     """Every system's results for the judged topics."""
     topics = live.judged_topics(setup.topics(), evaluator.qrels)
     with setup.open() as reranker:
@@ -65,7 +65,7 @@ def search_all(setup: Setup, evaluator: Evaluator, is_timed: bool) -> Searched:
             runs = live.served_runs(systems, rows, topics, live.list_length(evaluator, reranker.config), advance)
     live.check_ids(runs, evaluator.qrels)
     _warn_of_unrecorded(systems, rows, runs)
-    return Searched(runs, list(topics), seconds)
+    return LiveRuns(runs, list(topics), seconds)
 
 
 def tables(setup: Setup, depth: int) -> Iterator[tuple[Query, Table]]:
@@ -73,7 +73,9 @@ def tables(setup: Setup, depth: int) -> Iterator[tuple[Query, Table]]:
     topics = setup.topics()
     empty = []
     with setup.open() as reranker:
-        for query, table in each(pool_tables(Systems(reranker, setup.methods), topics, depth), "topics", len(topics)):
+        for query, table in with_progress(
+            pool_tables(Systems(reranker, setup.methods), topics, depth), "topics", len(topics)
+        ):
             if not table.votes.size:
                 empty.append(query.key)
             yield query, table
