@@ -73,7 +73,7 @@ DOCS = st.sampled_from("abcdefghijkl")
     st.dictionaries(DOCS, st.integers(-1, 3)),
     st.lists(DOCS, unique=True),
     st.sampled_from(
-        ["AP", "nDCG", "nDCG@5", "P@9", "R@3", "RR", "RR@4", "Rprec", "Bpref", "Success@2", "SetF", "infAP"]
+        "AP AP(rel=2) AP@5 nDCG nDCG@5 P@9 R@3 RR RR@4 Rprec Bpref Success@2 SetF infAP".split()  # noqa: SIM905
     ),
 )
 def test_scores_equal_plain_ir_measures(grades, docs, name):

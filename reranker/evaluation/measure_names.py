@@ -27,7 +27,7 @@ _DEEPEST_NDEVAL = 20
 
 @dataclass(frozen=True)
 class OwnMeasure:
-    """A measure that ir_measures lacks, or computes differently from trec_eval."""
+    """A measure that ir_measures lacks, or computes differently from trec_eval, or far more slowly."""
 
     formula: Callable[[list[bool], int], float]  # takes whether each result is relevant, and how many are in all
     level: int  # the lowest grade that is relevant
@@ -46,11 +46,20 @@ def t11su(hits: list[bool], relevant: int, cutoff: int | None) -> float:
     return (max(utility / (2 * relevant), -0.5) + 0.5) / 1.5 if relevant else 0.0
 
 
+def average_precision(hits: list[bool], relevant: int) -> float:
+    """It looks at the whole list. To hand that to trec_eval takes longer than all else in scoring a run."""
+    return sum(_precisions(hits)) / relevant if relevant else 0.0
+
+
 def interpolated_precision(hits: list[bool], relevant: int, recall: float) -> float:
     """The best precision at or past a recall. Since version 10, trec_eval rounds that to the nearest document."""
-    precisions = [found / rank for found, rank in enumerate(compress(count(1), hits), 1)]
     needed = max(int(recall * relevant + 0.5), 1)
-    return max(precisions[needed - 1 :], default=0.0)
+    return max(_precisions(hits)[needed - 1 :], default=0.0)
+
+
+def _precisions(hits: list[bool]) -> list[float]:
+    """The precision at each relevant result."""
+    return [found / rank for found, rank in enumerate(compress(count(1), hits), 1)]
 
 
 def parse_measures(names: Iterable[str], grades: Grades) -> dict[str, Measure | OwnMeasure]:
@@ -123,6 +132,8 @@ def _computable(name: str, measure: Measure, grades: Grades) -> Measure | OwnMea
         if not 0 <= measure["recall"] <= 1:
             raise _unreadable(name, "a recall level is from 0 to 1")
         return OwnMeasure(partial(interpolated_precision, recall=measure["recall"]), measure["rel"])
+    if measure.NAME == "AP" and measure.params.keys() <= {"rel"}:
+        return OwnMeasure(average_precision, measure["rel"])
     if measure.params.get("dcg") == "exp-log2":
         measure = _with_exponential_gains(measure, _highest_grade(grades))
     if measure.NAME == "ERR" and _highest_grade(grades) > _HIGHEST_ERR_GRADE:

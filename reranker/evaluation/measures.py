@@ -1,4 +1,4 @@
-"""Scoring a run. ir_measures does the sums, with trec_eval inside."""
+"""Scoring a run. ir_measures computes most measures, with trec_eval inside."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
@@ -78,10 +78,9 @@ class Evaluator:
             measure.NAME in _SEE_ONLY_RELEVANT and not _needs_own_call(measure) for measure in self._theirs.values()
         )
         self._relevant: Grades = {}  # kept, as tuning scores each query hundreds of times
-        cutoffs = list(map(_cutoff, parsed.values()))
-        self.deepest_cutoff = max(cutoffs)  # 0 if no measure has one
-        self._cutoff = self.deepest_cutoff if all(cutoffs) else None
-        self.depth = None if qrels.depend_on_run else self._cutoff  # no result below it changes a score
+        self.deepest_cutoff = max(map(_cutoff, parsed.values()))  # 0 if no measure has one
+        self._own_depth, self._their_depth = _depth(self._own.values()), _depth(self._theirs.values())
+        self.depth = None if qrels.depend_on_run else _depth(parsed.values())
 
     def cut_at(self, length: int) -> Self:
         """The same, for only the first `length` results of each list."""
@@ -118,13 +117,11 @@ class Evaluator:
         for number, query in ids.items():
             docs = comparable(run.get(query, [])[: self.depth])
             grades[number] = self._grades(query, docs)
-            docs = docs[: self._cutoff]
-            if not docs:
-                continue
-            places = _places(docs, grades[number])
-            ranked[number] = _as_run(places, self._length(docs, places))
-            for name, measure in self._own.items():
-                scores[name][query] = _own_score(measure, grades[number], places, len(docs))
+            if docs and self._theirs:
+                ranked[number] = self._for_trec_eval(docs[: self._their_depth], grades[number])
+            if docs and self._own:
+                for name, value in self._own_scores(docs[: self._own_depth], grades[number]):
+                    scores[name][query] = value
         for name, number, value in self._their_scores(ids, grades, ranked):
             scores[name][ids[number]] = value
         return scores
@@ -142,11 +139,25 @@ class Evaluator:
             self._relevant[query] = _relevant(grades)
         return self._relevant[query]
 
-    def _length(self, docs: Sequence[str], places: dict[str, int]) -> int:
-        """How much of the list matters. It is rounded up, so that lists can share their stand-ins."""
-        if self._sees_only_relevant:
-            return max(places.values(), default=0) // 64 * 64 + 64
-        return len(docs)
+    def _own_scores(self, docs: Sequence[str], grades: dict[str, int]) -> Iterator[tuple[str, float]]:
+        places = _places(docs, grades)
+        for name, measure in self._own.items():
+            hits = [False] * len(docs)
+            for doc, at in places.items():
+                hits[at] = grades[doc] >= measure.level
+            yield name, measure.formula(hits, sum(grade >= measure.level for grade in grades.values()))
+
+    def _for_trec_eval(self, docs: Sequence[str], grades: dict[str, int]) -> dict[str, float]:
+        """Only a judged document's first copy needs its own name. Stand-ins are much faster to build and to sort."""
+        places = _places(docs, grades)
+        length = len(docs)
+        if self._sees_only_relevant:  # up to the last one, rounded up so that lists can share their stand-ins
+            length = max(places.values(), default=0) // 64 * 64 + 64
+        names, stand_ins = _stand_ins(length)
+        run = stand_ins.copy()
+        for doc, at in places.items():
+            run[doc] = run.pop(names[at])
+        return run
 
     def _their_scores(
         self, ids: dict[str, str], grades: Grades, ranked: dict[str, dict[str, float]]
@@ -201,26 +212,16 @@ def _cutoff(measure: Measure | OwnMeasure) -> int:
     return 0 if measure.params.get("judged_only") else measure.params.get("cutoff", 0)
 
 
+def _depth(measures: Iterable[Measure | OwnMeasure]) -> int | None:
+    """No result below it changes a score. None if any result can."""
+    cutoffs = list(map(_cutoff, measures))
+    return max(cutoffs, default=0) if all(cutoffs) else None
+
+
 def _places(docs: Sequence[str], grades: dict[str, int]) -> dict[str, int]:
     """Where each judged document first stands, from 0."""
     judged = list(compress(count(), map(grades.__contains__, docs)))
     return {docs[at]: at for at in reversed(judged)}
-
-
-def _own_score(measure: OwnMeasure, grades: dict[str, int], places: dict[str, int], length: int) -> float:
-    hits = [False] * length
-    for doc, at in places.items():
-        hits[at] = grades[doc] >= measure.level
-    return measure.formula(hits, sum(grade >= measure.level for grade in grades.values()))
-
-
-def _as_run(places: dict[str, int], length: int) -> dict[str, float]:
-    """Only a judged document's first copy needs its own name. Stand-ins are much faster to build and to sort."""
-    names, stand_ins = _stand_ins(length)
-    run = stand_ins.copy()
-    for doc, at in places.items():
-        run[doc] = run.pop(names[at])
-    return run
 
 
 @lru_cache(32)
