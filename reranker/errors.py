@@ -76,8 +76,8 @@ class SearchError(ClusterError):
         if status is None and is_shared and causes[0].status:
             super().__init__(message, causes[0].status, causes[0].type, causes[0].root_type)
         else:
-            statuses = {cause.status for cause in causes}
-            super().__init__(message, status or (400 if statuses == {400} else 503))
+            are_callers_mistakes = {cause.status for cause in causes} == {400}
+            super().__init__(message, status or (400 if are_callers_mistakes else 503))
         self.errors = dict(errors)
         self.failures = {name: str(error) for name, error in errors.items()}
 
@@ -92,6 +92,7 @@ def some(names: Iterable[str], most: int = 12) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a `name` that is not among the `known` ones of its `kind`, with the nearest as a hint."""
     known = list(known)
     close = get_close_matches(name, known, n=1)
     hint = f"did you mean {close[0]!r}? " if close else ""

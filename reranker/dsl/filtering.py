@@ -5,7 +5,7 @@ from typing import Any
 from reranker.dsl.grammar import VECTOR_QUERIES, Json, Walker, as_list, has_key, is_elastic_knn
 from reranker.errors import InputError
 
-_USUAL_SIZE = 10
+_DEFAULT_SIZE = 10
 
 
 def filtered(query: Json, filters: list[Json]) -> Json:
@@ -27,7 +27,7 @@ def check_hybrid(query: Json) -> None:
 
 def with_k(query: Json, size: int) -> Any:
     """Elasticsearch's `knn` query takes `k` from the request's size, which is 0 in our request for the facets."""
-    return _ExplicitK(size or _USUAL_SIZE).query(query) if has_key(query, {"knn"}) else query
+    return _ExplicitK(size or _DEFAULT_SIZE).query(query) if has_key(query, {"knn"}) else query
 
 
 def with_vector_filters(query: Any, filters: list[Json]) -> Any:

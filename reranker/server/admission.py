@@ -1,54 +1,15 @@
-"""Admits the work that can finish in time and fits in memory. Only the event loop's thread uses these."""
+"""Admits the searches that can finish in time. Only the event loop's thread uses this."""
 
 import asyncio
-from collections import deque
-from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
+from reranker.server.capacity import Capacity
 from reranker.server.refusals import Refusal
 
 _TARGET = 0.15  # of the timeout: a search that takes longer is a sign of overload
 _BASELINE_SECONDS = 60.0
 _MANY_ENGINES = 100
-
-
-class Capacity:
-    """So many units of something, given out in the order in which they are asked for."""
-
-    def __init__(self, limit: float) -> None:
-        self.limit = limit
-        self.used = 0
-        self.waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
-
-    def try_take(self, units: int) -> bool:
-        is_free = not self.waiting and self.used + units <= self.limit
-        self.used += units if is_free else 0
-        return is_free
-
-    async def take(self, units: int, seconds: float) -> bool:
-        """False if they are not free within that time."""
-        if self.try_take(units):
-            return True
-        entry = units, asyncio.get_running_loop().create_future()
-        self.waiting.append(entry)
-        try:
-            await asyncio.wait([entry[1]], timeout=max(seconds, 0))
-        except asyncio.CancelledError:
-            self.used -= units if entry[1].done() else 0
-            raise
-        finally:
-            if not entry[1].done():
-                self.waiting.remove(entry)
-            self.give_back(0)
-        return entry[1].done()
-
-    def give_back(self, units: int) -> None:
-        self.used -= units
-        while self.waiting and self.used + self.waiting[0][0] <= self.limit:
-            wanted, turn = self.waiting.popleft()
-            self.used += wanted
-            turn.set_result(None)
 
 
 class Admission:
@@ -124,7 +85,7 @@ class Admission:
         if self._slots.waiting and monotonic() - self._moved_at >= self._patience:
             self._moved_at = monotonic()
             self._slots.limit = min(max(self._slots.limit, self._slots.used + 1), self.most)
-            self._slots.give_back(0)
+            self._slots.admit_waiting()
 
     def _learn(self, running: int, seconds: float) -> None:
         now, slots = monotonic(), self._slots
@@ -142,53 +103,6 @@ class Admission:
 
     def _longest_wait(self) -> float:
         return max(0.9 * self._timeout - 2.2 * self._usual, 0.1 * self._timeout)
-
-
-class ReplyBudget:
-    """Bytes for replies that are being made or sent. Small pages have their own, which large ones cannot take."""
-
-    SMALL_PAGE, SMALL_REPLY = 20, 1 << 20  # hits; bytes
-    BYTES = 16 << 20  # for each of the two. While a reply is made, it takes about five times its size.
-
-    def __init__(self) -> None:
-        self._small, self._large = Capacity(self.BYTES), Capacity(self.BYTES)
-        self._per_hit = {self._small: 20_000.0, self._large: 50_000.0}  # until replies have been seen
-
-    async def reserve(self, hits: int, seconds: float) -> "Reservation":
-        capacity = self._small if hits <= self.SMALL_PAGE else self._large
-        hits = min(max(hits, 1), self.BYTES)
-        guess = int(min(hits * self._per_hit[capacity], self.BYTES / 3))
-        if not await capacity.take(guess, seconds):
-            raise _too_many_bytes()
-        return Reservation(capacity, hits, guess)
-
-    def settle(self, reservation: "Reservation", size: int) -> None:
-        """The reply is made, and has this many bytes. A few hits can make a large one too."""
-        capacity = reservation.capacity
-        self._per_hit[capacity] = max(size / reservation.hits, 0.95 * self._per_hit[capacity])
-        if capacity is self._small and size > self.SMALL_REPLY:
-            capacity = self._large
-            if capacity.used > capacity.limit:
-                reservation.release()
-                raise _too_many_bytes()
-        capacity.used += size  # first, so that nobody is let in on bytes that are not free
-        reservation.release()
-        reservation.capacity, reservation.size = capacity, size
-
-
-@dataclass
-class Reservation:
-    capacity: Capacity
-    hits: int
-    size: int
-
-    def release(self) -> None:
-        self.capacity.give_back(self.size)
-        self.size = 0
-
-
-def _too_many_bytes() -> Refusal:
-    return Refusal(429, "too many large replies are under way: try again shortly, or ask for fewer hits")
 
 
 def _overloaded() -> Refusal:

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Send
 
 from reranker.errors import InputError
-from reranker.server.admission import Capacity
+from reranker.server.capacity import Capacity
 from reranker.server.refusals import Refusal
 
 LARGEST_BODY = 4 << 20  # bytes, compressed or not

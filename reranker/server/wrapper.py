@@ -18,8 +18,9 @@ from reranker.errors import Cancelled, ClusterError, InputError, RerankerError
 from reranker.search.reranker import Reranker
 from reranker.server import searches, sign_in
 from reranker.server.access import Access, is_loopback
-from reranker.server.admission import Admission, ReplyBudget, Reservation
+from reranker.server.admission import Admission
 from reranker.server.calls import Call, Endpoint
+from reranker.server.capacity import ReplyBudget, Reservation
 from reranker.server.exchange import Exchange
 from reranker.server.filter_path import filter_reply
 from reranker.server.metrics import Metrics
