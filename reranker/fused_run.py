@@ -7,20 +7,17 @@ from typing import Any
 
 from reranker.config import Config, load_config
 from reranker.errors import InputError, RerankerError
-from reranker.formats.output import write_rankings
+from reranker.formats.output import is_trec, write_rankings, write_trec
 from reranker.formats.pages import Query
 from reranker.formats.results import Reading
-from reranker.formats.run_order import nearly_exact, unique_ids
+from reranker.formats.run_part import RunPart
 from reranker.formats.sources import Runs
 from reranker.formats.text import PathLike
 from reranker.formats.topics import read_topics
 from reranker.fusion.frames import Frame
-from reranker.fusion.lists import Table
-from reranker.fusion.methods import METHODS
+from reranker.fusion.methods import METHODS, NEED_WHOLE_QUERY
 from reranker.fusion.ranking import Ranking
 from reranker.runset import RunSet
-
-Tables = Iterator[tuple[Query, Table]]
 
 
 class FusedRun(Mapping[str, dict[str, float]]):
@@ -32,13 +29,13 @@ class FusedRun(Mapping[str, dict[str, float]]):
         runs: the runs to fuse.
         config: the method, weights, depths, keys and identity rules.
         size: how many results of each query to keep. The default is all.
-        watch: wraps the queries as they are fused, to show progress.
+        progress: is told how many more queries are fused.
     """
 
     def __init__(
-        self, runs: RunSet, config: Config, size: int | None = None, watch: Callable[[Tables], Tables] = iter
+        self, runs: RunSet, config: Config, size: int | None = None, progress: Callable[[int], None] | None = None
     ) -> None:
-        self._runs, self._config, self._size, self._watch = runs, config, size, watch
+        self._runs, self._config, self._size, self._progress = runs, config, size, progress
         self._scores: dict[str, dict[str, float]] | None = None
 
     def __getitem__(self, query: str) -> dict[str, float]:
@@ -56,7 +53,7 @@ class FusedRun(Mapping[str, dict[str, float]]):
     def to_dict(self) -> dict[str, dict[str, float]]:
         """The same as a plain dict, for libraries that take no other mapping."""
         if self._scores is None:
-            self._scores = {query.key: self._scores_of(query, ranking) for query, ranking in self._rankings()}
+            self._scores = dict(item for part in self._parts() for item in part.items())
         return self._scores
 
     def to_frame(self) -> Any:
@@ -80,17 +77,22 @@ class FusedRun(Mapping[str, dict[str, float]]):
             tag: the last column of a TREC run. The default is the method.
         """
         target = None if path is None else Path(path)
-        write_rankings(target, self._rankings(), tag or self._config.method, self._size)
+        tag = tag or self._config.method
+        if is_trec(target):
+            write_trec(target, self._parts(), tag)
+        else:
+            rankings = ((query, ranking) for (query,), ranking in self._rankings(may_share=False))
+            write_rankings(target, rankings, tag, self._size)
 
-    def _rankings(self) -> Iterator[tuple[Query, Ranking]]:
+    def _parts(self) -> Iterator[RunPart]:
+        return (RunPart.of(queries, ranking, self._size) for queries, ranking in self._rankings(may_share=True))
+
+    def _rankings(self, may_share: bool) -> Iterator[tuple[list[Query], Ranking]]:
         method = METHODS.parse(self._config.method)
-        return ((query, Ranking(table, method)) for query, table in self._watch(self._runs.tables(self._config)))
-
-    def _scores_of(self, query: Query, ranking: Ranking) -> dict[str, float]:
-        scores = nearly_exact(ranking.scores(self._size))
-        docs: Any = ranking.doc_ids(self._size)
-        ids = docs.to_list() if hasattr(docs, "to_list") else docs  # a polars Series
-        return dict(zip(unique_ids(query.key, ids), scores.tolist(), strict=True))
+        for queries, table in self._runs.shared_tables(self._config, may_share and method.name not in NEED_WHOLE_QUERY):
+            yield queries, Ranking(table, method)
+            if self._progress:
+                self._progress(len(queries))
 
 
 def fuse_runs(

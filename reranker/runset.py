@@ -91,6 +91,10 @@ class RunSet:
 
     def tables(self, config: Config) -> Iterator[tuple[Query, Table]]:
         """Each query's votes, under the config's weights, depths, keys and identity rules."""
+        return ((query, table) for (query,), table in self.shared_tables(config, may_share=False))
+
+    def shared_tables(self, config: Config, may_share: bool) -> Iterator[tuple[list[Query], Table]]:
+        """As `tables`, but many queries of run files may share one: see `Votes.query`."""
         weights, identity = config.all_weights(), config.identity.build()
         check_weights(weights, self.engines)
         if not any(weights.get(name, 1) for name in self.engines):
@@ -98,7 +102,7 @@ class RunSet:
         settings = {name: config.engines.get(name, EngineConfig()) for name in self.engines}
         has_own_keys = any(own.key is not None or own.base_url for own in settings.values())
         if identity.only_urls and not has_own_keys and not self._pages:
-            yield from self._run_tables(config, identity)
+            yield from self._run_tables(config, identity, may_share)
             return
         queries = self.queries()
         keys = {name: self._key(name, config, queries) for name in self.engines}
@@ -106,7 +110,7 @@ class RunSet:
             lists = {name: page.ranked(config.depth_of(name), keys[name]) for name, page in pages.items()}
             for name, ranked in lists.items():
                 ranked.place(settings[name].base_url, private=settings[name].key is False)
-            yield query, merge(lists, identity, weights, config.repeats)
+            yield [query], merge(lists, identity, weights, config.repeats)
 
     def _ids_by_text(self, pages: list[Page]) -> dict[str, set[str | None]]:
         ids: dict[str, set[str | None]] = {}
@@ -149,14 +153,14 @@ class RunSet:
     def _with_text(self, run: "Run") -> list[Page]:
         return [replace(page, query=self._reading.topics.get(page.query_id or "", "")) for page in run.pages()]
 
-    def _run_tables(self, config: Config, identity: Identity) -> Iterator[tuple[Query, Table]]:
+    def _run_tables(self, config: Config, identity: Identity, may_share: bool) -> Iterator[tuple[list[Query], Table]]:
         from reranker.run_tables import RunTables
 
         weights = config.all_weights()
         runs = {name: self._runs[name] for name in self.engines if weights.get(name, 1)}
         queries = sorted({query for run in runs.values() for query in run.spans}, key=_id_order)
-        for query, table in zip(queries, RunTables(runs, config, identity).of(queries), strict=True):
-            yield Query(query, self._reading.topics.get(query, "")), table
+        for ids, table in RunTables(runs, config, identity, may_share).of(queries):
+            yield [Query(id_, self._reading.topics.get(id_, "")) for id_ in ids], table
 
 
 def _id_order(query_id: str) -> tuple[str, str]:

@@ -5,11 +5,12 @@ import sys
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reranker import Identity, InputError, evaluate, fuse_runs
 from reranker.config import Config, IdentityConfig
+from reranker.fusion.methods import METHODS
 from reranker.identity.columns import label_column
 
 RUNS = {"words": {"1": {"a": 9, "b": 7}, "2": {}}, "vectors": {"1": ["c", "b"]}}
@@ -102,3 +103,26 @@ def test_columns_fuse_as_lists_do(compare, lists, repeats):
     frames = [pl.DataFrame({"qid": "1", "docno": docs, "score": range(0, -len(docs), -1)}) for docs in lists]
     plain = fuse_runs([{"1": docs} for docs in lists], config=config)
     assert list(fuse_runs(frames, config=config)["1"].items()) == list(plain["1"].items())
+
+
+ids = one_of("a b c d e f https://a.example http://a.example/ https://b.example")
+two_runs_or_more = st.lists(
+    st.lists(st.lists(st.tuples(ids, st.integers(-2, 2)), min_size=1, max_size=8), min_size=3, max_size=3),
+    min_size=2,
+    max_size=3,
+)
+
+
+@pytest.mark.parametrize("method", [*METHODS.functions, "combsum(norm=zscore)", "combmnz(norm=rank)"])
+@settings(max_examples=25)
+@given(two_runs_or_more, st.none() | st.integers(1, 4))
+def test_queries_fuse_together_as_they_do_alone(tmp_path, method, runs, size):
+    def fused(queries):
+        rows = ([(str(query), *result) for query in queries for result in run[query]] for run in runs)
+        frames = [pl.DataFrame(own, ["qid", "docno", "score"], orient="row") for own in rows]
+        result = fuse_runs(frames, method, {"run1": 2}, size=size)
+        result.save(tmp_path / "fused.run")
+        return [list(scores.items()) for scores in result.values()], (tmp_path / "fused.run").read_text()
+
+    alone = [fused([query]) for query in range(3)]
+    assert fused(range(3)) == ([scores for (scores,), _ in alone], "".join(text for _, text in alone))

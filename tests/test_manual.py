@@ -52,7 +52,7 @@ def test_examples_run(page, url, serve, tmp_path):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (target := page.parent / file).exists(), (page, file)
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), (page, anchor)
 

@@ -135,7 +135,8 @@ def fuse(
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth)
     with progress("reading"):
         runs = RunSet(files, o.reading(columns, skip_bad_rows, query, topics))
-    FusedRun(runs, settings, size, watch=lambda tables: each(tables, "queries")).save(output, tag)
+    with progress("queries") as advance:
+        FusedRun(runs, settings, size, advance).save(output, tag)
 
 
 def serve(

@@ -4,13 +4,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from reranker.errors import InputError
 from reranker.formats.pages import Query
 from reranker.formats.records import Record, spreadsheet
-from reranker.formats.run_order import falling, with_marked_ties
+from reranker.formats.run_part import RunPart
 from reranker.formats.text import ending, replacing
 from reranker.fusion.ranking import Ranking
 
@@ -28,36 +25,32 @@ def write_rankings(
         tag: the last column of a TREC run.
         size: how many results of each query to keep. The default is all.
     """
-    kind = ending(path) if path else ""
+    if is_trec(path):
+        write_trec(path, (RunPart.of([query], ranking, size) for query, ranking in rankings), tag)
+        return
     with replacing(path) as file:
-        if kind == ".jsonl":
+        if path and ending(path) == ".jsonl":
             encoder = msgspec.json.Encoder()
             for query, ranking in rankings:
                 file.write(encoder.encode_lines(_rows(query, ranking, size)))
-        elif kind == ".csv":
-            with spreadsheet(file) as write:
-                write(_COLUMNS)
-                for query, ranking in rankings:
-                    for row in _rows(query, ranking, size):
-                        row["ranks"], row["links"] = msgspec.json.encode(row["ranks"]).decode(), " ".join(row["links"])
-                        write(map(row.get, _COLUMNS))
-        else:
-            from reranker.formats.run_writer import write_run
-
-            queries = ((_id(query), ranking.doc_ids(size), _scores(ranking, size)) for query, ranking in rankings)
-            write_run(file, queries, tag)
+            return
+        with spreadsheet(file) as write:
+            write(_COLUMNS)
+            for query, ranking in rankings:
+                for row in _rows(query, ranking, size):
+                    row["ranks"], row["links"] = msgspec.json.encode(row["ranks"]).decode(), " ".join(row["links"])
+                    write(map(row.get, _COLUMNS))
 
 
-def _scores(ranking: Ranking, size: int | None) -> NDArray[np.floating]:
-    """One engine's scores may be fused later, so they keep their digits and their ties."""
-    scores = ranking.scores(size)
-    return with_marked_ties(scores) if len(ranking.table.votes.engines) == 1 else falling(scores)
+def is_trec(path: Path | None) -> bool:
+    return path is None or ending(path) not in (".jsonl", ".csv")
 
 
-def _id(query: Query) -> str:
-    if query.id is None:
-        raise InputError(f"a TREC run needs a query_id, and {query.text!r} has none: write to .jsonl or .csv")
-    return query.id
+def write_trec(path: Path | None, parts: Iterable[RunPart], tag: str) -> None:
+    from reranker.formats.run_writer import write_run
+
+    with replacing(path) as file:
+        write_run(file, parts, tag)
 
 
 def _rows(query: Query, ranking: Ranking, size: int | None) -> Iterator[Record]:

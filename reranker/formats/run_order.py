@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reranker.fusion.votes import Floats
+from reranker.fusion.votes import Floats, Ints
 
 _TINY = int(np.float32(1e-30).view(np.int32))
 _SPARE_BITS = (1 << 29) - 1  # those of a double that single precision drops
@@ -23,20 +23,23 @@ def unique_ids(query: str, docs: Sequence[str]) -> Sequence[str]:
     return [doc if first.setdefault(doc, rank) == rank else f"{doc}~{rank}" for rank, doc in enumerate(docs, 1)]
 
 
-def falling(scores: Floats) -> NDArray[np.float32]:
-    """The nearest scores that strictly fall in single precision, which is all that some evaluators keep."""
+def falling(scores: Floats, query: Ints | int = 0) -> NDArray[np.float32]:
+    """The nearest scores that strictly fall in single precision, which is all that some evaluators keep.
+
+    `query` numbers the lists, where several lie end to end.
+    """
     # Count floats as whole steps from zero, skipping the tiny ones that a reader might round to zero.
     steps = np.maximum(np.abs(scores).astype(np.float32).view(np.int32) - _TINY, 0) * np.sign(scores).astype(np.int64)
-    place = np.arange(len(steps))
+    place = np.arange(len(steps)) - (query << 34)  # a drop past the range of steps lets each list start afresh
     steps = np.minimum.accumulate(steps + place) - place
     sizes = (np.abs(steps) + _TINY).astype(np.int32).view(np.float32)
     nudged: NDArray[np.float32] = sizes * np.sign(steps).astype(np.float32)
     return nudged
 
 
-def nearly_exact(scores: Floats) -> Floats:
+def nearly_exact(scores: Floats, query: Ints | int = 0) -> Floats:
     """As `falling`, but a score that need not move keeps all its digits."""
-    apart = falling(scores)
+    apart = falling(scores, query)
     return np.where(apart == scores.astype(np.float32), scores, apart)
 
 

@@ -51,14 +51,14 @@ class Run:
             frame = frame.sort(first_seen, _SCORE, _DOC, descending=[False, True, True])
             spans = frame["query"].rle().struct.unnest()
         self.docs, self.has_urls, self._has_scores = frame["doc"], has_urls, has_scores
-        self.scores = frame["score"].to_numpy() if has_scores else np.full(len(frame), np.nan)
+        self.scores = with_ties_restored(frame["score"].to_numpy()) if has_scores else np.full(len(frame), np.nan)
         ends = accumulate(spans["len"].to_list())
         self.spans = {name: slice(end - size, end) for (size, name), end in zip(spans.rows(), ends, strict=True)}
 
     def ranked(self, query: str, depth: int | None = None) -> tuple[pl.Series, Floats]:
         """A query's documents and their scores, best first."""
         span = self.spans[query]
-        scores = with_ties_restored(self.scores[span][:depth])
+        scores = self.scores[span][:depth]
         return self.docs.slice(span.start, len(scores)), scores
 
     def pages(self) -> Iterator[Page]:

@@ -18,7 +18,9 @@ METHODS = Registry[Scores]("method")
 Offset = Annotated[float, Meta(ge=0, le=1e6)]
 Norm = Literal["minmax", "zscore", "sum", "rank"]
 RRF_K = 60
-
+# These compare a query's lists or results with each other, so they need a table for each query. The others read only
+# a result's own votes and the lists that those are in.
+NEED_WHOLE_QUERY = {"agreement_rrf", "borda", "condorcet"}
 
 # What the cluster does alone, for comparison, and the `search_type` of each. Only live engines can be asked so.
 BASELINES = {"opensearch": "query_then_fetch", "opensearch-dfs": "dfs_query_then_fetch"}

@@ -11,7 +11,7 @@ import numpy as np
 from reranker.fusion.lists import Table
 from reranker.fusion.methods import Method
 from reranker.fusion.votes import Floats, Ints, Scores
-from reranker.identity.urls import is_url, target
+from reranker.identity.urls import target
 from reranker.specs import Spec
 
 _NOTHING: tuple[Ints, Floats] = np.empty(0, np.int64), np.empty(0)
@@ -145,7 +145,7 @@ class Ranking(Sequence[Hit]):
         if not self.table.may_have_urls:
             return shown
         rivals = ((v.rank == v.best_rank[v.group]) & (v.row != v.best_row[v.group])).nonzero()[0]
-        if not len(rivals) or not (self.table.lists or is_url(keys[int(v.row[rivals[0]])])):
+        if not len(rivals):
             return shown
         shown = shown.copy()
         for group, row in zip(v.group[rivals].tolist(), v.row[rivals].tolist(), strict=True):

@@ -49,6 +49,9 @@ class Votes:
     """
 
     scales: Sequence["Scale | None"] = ()  # of each engine's scores, where live engines have said
+    # Many queries can share one table, which spares a call for each. Each query's list from an engine then counts as
+    # an engine, results are numbered query by query, and this has each result's query.
+    query: Ints | None = None
 
     def __init__(
         self,
@@ -105,8 +108,9 @@ class Votes:
         score = np.full(len(self.row), np.nan) if self.row_score is None else self.row_score[self.row]
         lacking = np.unique(self.engine[~np.isfinite(score)]).tolist()
         if lacking:
+            names = sorted({self.engines[engine] for engine in lacking})
             raise InputError(
-                f"this method needs scores, and there are no scores from {some(self.engines[e] for e in lacking)}: "
+                f"this method needs scores, and there are no scores from {some(names)}: "
                 "use a rank method such as rrf, or norm=rank"
             )
         return np.where(self._has_distances(score)[self.engine], -score, score)
@@ -134,48 +138,50 @@ class Votes:
         return Scores(total, shares) if times is None else Scores(total * times, shares * times[self.group])
 
     def order(self, total: Floats, first: int | None = None) -> tuple[Ints, Floats]:
-        """The results by score, then best rank, then key; and their scores in that order.
+        """The results by query, then score, then best rank, then key; and their scores in that order.
 
-        With `first`, only that many. Keys are slow to compare, so only those of tied results are.
+        With `first`, only that many.
         """
-        if first and first < self.size:
+        if first and first < self.size and self.query is None:
             least = np.partition(total, -first).item(-first)
             results = (total >= least - 1e-9 * abs(least)).nonzero()[0]
+            results = results[(-total[results]).argsort()]
         else:
-            results = np.arange(self.size)
-        results = results[_stably_sorted(self.best_rank[results])[1]]
-        total = total[results]
-        by_score = (-total).argsort()
-        scores = total[by_score]
+            results = (-total).argsort()
+        if self.query is not None:
+            results = results[_stably_sorted(self.query[results])[1]]
+        scores = total[results]
         drops = np.ones(len(scores), bool)
         drops[1:] = scores[:-1] - scores[1:] > _SAME_SCORE * np.abs(scores[1:])
+        if self.query is not None:
+            drops |= _changes(self.query)
         if drops.all():
-            return results[by_score[:first]], scores[:first]
+            return results[:first], scores[:first]
         tier = drops.cumsum() - 1  # results of one tier have the same score
-        results = results[_stably_sorted(tier, by_score)[1]]
-        self._break_ties(results, opens=drops | _changes(self.best_rank[results]))
+        is_tied = ~drops
+        is_tied[:-1] |= ~drops[1:]
+        results[is_tied] = self._break_ties(results[is_tied], tier[is_tied])
         return results[:first], scores[drops][tier[:first]]
 
-    def keys_of(self, results: Ints) -> list[str] | list[int]:
-        """What some results sort by when they tie."""
-        numbers: list[int] = results.tolist()
-        return list(map(self.keys.__getitem__, numbers)) if self.keys else numbers
+    def key_order(self, results: Ints) -> Ints:
+        """The order that sorts these results by key."""
+        if not self.keys:
+            return results.argsort()
+        keys = list(map(self.keys.__getitem__, results.tolist()))
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
-    def _break_ties(self, results: Ints, opens: NDArray[np.bool_]) -> None:
-        """Sorts each stretch of tied results by key, in place. `opens` marks the first result of each stretch."""
-        is_tied = ~opens
-        is_tied[:-1] |= ~opens[1:]
-        places = is_tied.nonzero()[0]
-        if len(places):
-            tied, stretch = results[places], opens[places].cumsum()
-            keys = self.keys_of(tied)
-            by_key = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-            results[places] = tied[by_key[_stably_sorted(stretch[by_key])[1]]]
+    def _break_ties(self, tied: Ints, tier: Ints) -> Ints:
+        """Sorts by tier, then best rank, then key. Keys are slow to compare, so only those of tied results are."""
+        order = self.key_order(tied)
+        for column in (self.best_rank[tied], tier):
+            order = order[_stably_sorted(column[order])[1]]
+        in_order: Ints = tied[order]
+        return in_order
 
 
-def _stably_sorted(values: Ints, places: Ints | None = None) -> tuple[Ints, Ints]:
+def _stably_sorted(values: Ints) -> tuple[Ints, Ints]:
     """The values in order, and where each stood. Packed into one number, they sort faster than by `argsort`."""
-    packed = values << 32 | (np.arange(len(values)) if places is None else places)
+    packed = values << 32 | np.arange(len(values))
     packed.sort()
     return packed >> 32, packed & _LOW
 
