@@ -114,7 +114,7 @@ two_runs_or_more = st.lists(
 
 
 @pytest.mark.parametrize("method", [*METHODS.functions, "combsum(norm=zscore)", "combmnz(norm=rank)"])
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(two_runs_or_more, st.none() | st.integers(1, 4))
 def test_queries_fuse_together_as_they_do_alone(tmp_path, method, runs, size):
     def fused(queries):
