@@ -5,12 +5,14 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 import requests
+from opensearchpy import OpenSearch, Urllib3HttpConnection
 from support import Space, eventually, free_port, fresh_node, http_server, urls
 
+from reranker import Reranker
 from reranker.indexing import writing
 
 
@@ -150,3 +152,23 @@ def test_an_interrupted_command_leaves_the_output_as_it_was(spawn, write, interr
     assert "Traceback" not in process.communicate()[1] and process.returncode
     assert output.read_text() == "before"
     assert interruption == signal.SIGKILL or list(output.parent.iterdir()) == [output]
+
+
+def test_no_page_repeats_when_an_engine_fails_past_the_depth(space):
+    one, two = space.ranked("one", "pqrs"), space.ranked("two", "abcpd")
+
+    class ClosesAnIndexMeanwhile(Urllib3HttpConnection):
+        def perform_request(self, method, url, params=None, body=None, *others, **options):
+            if b'"size":9' not in (body or b""):  # the second round
+                return super().perform_request(method, url, params, body, *others, **options)
+            space.client.indices.close(index=one)
+            try:
+                return super().perform_request(method, url, params, body, *others, **options)
+            finally:
+                space.client.indices.open(index=one)
+
+    client = OpenSearch(space.url, connection_class=ClosesAnIndexMeanwhile)
+    with closing(client), Reranker(client, [one, two], method="rrf", depth=2, timeout=60) as reranker:
+        results = reranker.search("x")
+    assert list(results.failures) == [one]
+    assert urls(results.hits)[:4] == [*"apbq"] and sorted(urls(results.hits)) == [*"abcdpqr"]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reranker.engines.engine import EngineResult, Reading, Source
+from reranker.errors import ClusterError
 from reranker.fusion.lists import RankedList, Table, merge
 from reranker.fusion.ranking import Ranking
 from reranker.fusion.votes import Ints
@@ -107,7 +108,7 @@ class FusedList:
             if len(self) >= self._stop or self.is_complete or not self._can_go_on():
                 return
             if len(search.rounds) == len(self._rounds):
-                next_round(search, (), self._reading)
+                self._read_deeper()
 
     def sources(self) -> Sequence[Source]:
         return self._search.engine_set.each_alone(self._search.answering())
@@ -132,6 +133,14 @@ class FusedList:
     @property
     def is_complete(self) -> bool:
         return not self._rounds[-1].voted.cut or self._is_below_min_score
+
+    def _read_deeper(self) -> None:
+        """An engine that fails now keeps the rows that it gave, or their pages would come again through others."""
+        search, before = self._search, self._search.rounds[-1]
+        next_round(search, (), self._reading)
+        for source in before.keys() - search.rounds[-1].keys():
+            before[source].problem = ClusterError("its list could not be read further")
+            search.rounds[-1][source] = before[source]
 
     def _can_go_on(self) -> bool:
         voted = self._rounds[-1].voted
