@@ -1,6 +1,7 @@
 """What every engine has, and what the pipeline may ask of one."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
@@ -157,6 +158,17 @@ class EngineResult(ABC):
 
     def owner(self, row: int) -> Engine:
         return self.owners[row] if self.owners else self.engines[0]
+
+    def ranks(self, identity: Identity) -> list[int]:
+        """Each row's rank in its own engine's list. An engine that collapses copies counts pages."""
+        keys = self.ranked.keys
+        pages = map(identity.label, keys) if self.engines[0].settings.collapse else [""] * len(keys)
+        places: dict[Engine, dict[str | int, int]] = defaultdict(dict)
+        ranks = []
+        for row, page in enumerate(pages):
+            own = places[self.owner(row)]
+            ranks.append(own.setdefault(page or row, len(own) + 1))
+        return ranks
 
     @property
     def can_go_on(self) -> bool:

@@ -168,12 +168,14 @@ class LiveResult(EngineResult):
         ranked = self.ranked
         if self.pages == len(ranked.keys):
             return ranked.head(depth)
-        labels = map(identity.label, ranked.keys)
-        places: dict[str | int, int] = {}
-        ranks = [places.setdefault(label or row, len(places) + 1) for row, label in enumerate(labels)]
         if self.engines[0].settings.collapse:
-            ranked = replace(ranked, ranks=ranks)
-        return ranked.head(ranks.index(depth + 1)) if len(places) > depth else ranked
+            ranked = replace(ranked, ranks=self.ranks(identity))
+        pages: set[str | int] = set()
+        for row, label in enumerate(map(identity.label, ranked.keys)):
+            pages.add(label or row)
+            if len(pages) > depth:
+                return ranked.head(row)
+        return ranked
 
     def document(self, row: int) -> Json:
         return self.reader.plan.shown(self.documents[row], self.owner(row))

@@ -43,6 +43,7 @@ def find_all_copies(search: SearchState, pages: Sequence[Page]) -> None:
     rows = [(result, row) for result in results for row in range(len(result.ranked.keys))]
     parts = [*(result.ranked.at([row]) for result, row in shown), *(result.ranked for result in results)]
     labels = identify(parts, [key for part in parts for key in part.keys], search.identity)
+    ranks = {result: result.ranks(search.identity) for result in results}
     copies: dict[str, list[Copy]] = {}
     for copy, label in zip(rows, labels[len(shown) :], strict=True):
         copies.setdefault(label, []).append(copy)
@@ -51,7 +52,7 @@ def find_all_copies(search: SearchState, pages: Sequence[Page]) -> None:
         for name in {result.owner(row).name for result, row in found} & hit.ranks.keys():
             del hit.ranks[name]
         for result, row in found:
-            note_copy(hit, result, row, row + 1)
+            note_copy(hit, result, row, ranks[result][row])
         hit.shares[hit.engine] = hit.score
         page.copies.extend(found)
         hit.links = shown_link(hit.url, [hit.url, *(result.ranked.keys[row] for result, row in page.copies)])[1]

@@ -1,6 +1,6 @@
 """Orders engines that need no fusion: those on one scale by score, or any by the fields of a `sort`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import nan
 
 from reranker.dsl.sorting import BY_SCORE, sort_key
@@ -42,7 +42,6 @@ class MergedList:
         self._search, self._start, self._stop = search, start, stop
         self._boosts = boosts(search)
         self._pages: list[list[Copy]] = []
-        self._ranks: dict[Copy, int] = {}
 
     def __len__(self) -> int:
         return len(self._pages)
@@ -61,7 +60,9 @@ class MergedList:
             next_round(search, (), self._reading)
 
     def pages(self, start: int, stop: int) -> list[Page]:
-        return list(map(self._page, self._pages[start:stop]))
+        identity = self._search.identity
+        ranks = {result: result.ranks(identity) for result in self._search.rounds[-1].values()}
+        return [_page(copies, ranks) for copies in self._pages[start:stop]]
 
     @property
     def max_score(self) -> float | None:
@@ -110,10 +111,6 @@ class MergedList:
     def _ordered(self, results: Sequence[EngineResult]) -> list[Copy]:
         """Equal rows keep the order of the engines, and then each list's own."""
         copies = [(result, row) for result in results for row in range(len(result.ranked.keys))]
-        counts: dict[str, int] = {}
-        for result, row in copies:
-            name = result.owner(row).name
-            self._ranks[result, row] = counts[name] = counts.get(name, 0) + 1
         fields = self._search.request.sort_fields
         if len(results) > 1 and fields and fields != [BY_SCORE]:
             key = sort_key(fields)
@@ -122,17 +119,18 @@ class MergedList:
             copies.sort(key=lambda copy: -(copy[0].boosted[copy[1]] or 0))
         return copies
 
-    def _page(self, copies: list[Copy]) -> Page:
-        if len(copies) > 1:
-            copies = _https_first(copies)
-        result, row = copies[0]
-        score, engine = result.boosted[row], result.owner(row).name
-        url, links = shown_link(result.ranked.keys[row], [own.ranked.keys[at] for own, at in copies])
-        hit = Hit(url, nan if score is None else score, {}, {}, links, engine, self._ranks[result, row] - 1)
-        for copy in copies:
-            note_copy(hit, *copy, self._ranks[copy])
-        hit.shares[engine] = hit.score
-        return Page(hit, copies)
+
+def _page(copies: list[Copy], ranks: Mapping[EngineResult, list[int]]) -> Page:
+    if len(copies) > 1:
+        copies = _https_first(copies)
+    result, row = copies[0]
+    score, engine = result.boosted[row], result.owner(row).name
+    url, links = shown_link(result.ranked.keys[row], [own.ranked.keys[at] for own, at in copies])
+    hit = Hit(url, nan if score is None else score, {}, {}, links, engine, ranks[result][row] - 1)
+    for own, at in copies:
+        note_copy(hit, own, at, ranks[own][at])
+    hit.shares[engine] = hit.score
+    return Page(hit, copies)
 
 
 def _can_carry_facets(search: SearchState) -> bool:
