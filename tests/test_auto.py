@@ -1,5 +1,7 @@
 """The default method, and merging across indices."""
 
+from functools import partial
+
 import pytest
 from support import urls
 
@@ -160,11 +162,12 @@ def test_one_pages_sections_do_not_empty_the_list(space, method):
 def test_a_hit_shows_its_best_chunk_and_can_list_the_others(space, method, collapse):
     links = [*(f"https://e.example/long#s{n}" for n in range(3)), "https://e.example/short", "https://e.example/short"]
     engines = {"e": {"index": space.ranked("chunks", links), "collapse": collapse}, space.ranked("other", "z"): {}}
-    long, short = (
-        hit for hit in space.reranker(engines=engines).search("x", method=method, chunks=5).hits if hit.url != "z"
-    )
+    search = partial(space.reranker(engines=engines).search, "x")
+    long, short = (hit for hit in search(method=method, chunks=5).hits if hit.url != "z")
     assert [[own.source["title"][-1] for own in (hit, *hit.chunks)] for hit in (long, short)] == [[*"012"], [*"34"]]
-    assert method == "auto" or short.ranks == {"e": 2 if collapse else 4}
+    assert short.ranks == {"e": 2 if collapse else 4}
+    (plain,) = (hit for hit in search(method=method).hits if hit.url == short.url)
+    assert plain.ranks == short.ranks
 
 
 def test_explain_lists_every_copy(space):
@@ -218,6 +221,21 @@ def test_a_misspelt_field_is_named(space, cli, write):
         Reranker.from_config(config, space.url).search("x")
     config.write_text(config.read_text().replace('["nmae"]', '["text", "nmae"]'))
     assert "'nmae'" in cli("search", "x", "--config", config, "--cluster", space.url).err
+
+
+def test_a_misspelt_field_in_a_filter_is_named(space, cli, write):
+    engine = f'[engines.e]\nindex = "{space.ranked("one", "a")}"\n'
+    config = write("c.toml", engine + "filter = {bool = {must_not = {term = {privat = true}}}}")
+    assert "'privat'" in cli("engines", "--config", config, "--cluster", space.url).out
+    assert "'privat'" in cli("search", "x", "--config", config, "--cluster", space.url).err
+    config.write_text(engine + 'filter = [{exists = {field = "url"}}, {terms = {_id = ["0"], boost = 2}}]')
+    assert "warning" not in cli("search", "x", "--config", config, "--cluster", space.url).err
+
+
+def test_a_whole_body_is_no_query(space):
+    space.ranked("one", "a")
+    with pytest.raises(InputError, match="whole search body"):
+        space.reranker().search({"query": {"match_all": {}}, "size": 3})
 
 
 def test_a_field_alias_for_the_key_in_one_of_two_indices(space):

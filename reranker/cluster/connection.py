@@ -182,7 +182,8 @@ def _translated(error: opensearchpy.TransportError, host: str) -> ClusterError:
     if isinstance(error, opensearchpy.SSLError):
         why = re.search(r"\[SSL: \w+\] ([^(]*)", str(error))
         detail = f" ({why[1].strip()})" if why else ""
-        return ClusterError(f"TLS with {host} failed{detail}: check ca_certs and client_cert in the config")
+        fix = "check ca_certs and client_cert in the config, or use http:// if the cluster has no TLS"
+        return ClusterError(f"TLS with {host} failed{detail}: {fix}")
     if isinstance(error, opensearchpy.ConnectionError):
         return ClusterError(f"cannot reach the cluster at {host}: check that it is running, and the URL")
     status = int(error.status_code)

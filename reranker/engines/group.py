@@ -52,10 +52,10 @@ class EngineGroup:
 
     def options(self, request: SearchRequest, options: Json) -> Json:
         """Parts of a body in the engines' own names, and within their filters."""
-        options = self.first.translated(options)
-        if request.is_repeatable:
+        if not options:
             return options
-        return with_section_filters(options, self.first.all_filters(request) + as_list(self.first.alias_filter))
+        filters = self.first.all_filters(request) + as_list(self.first.alias_filter)
+        return with_section_filters(self.first.translated(options), filters)
 
     def boosted(self, request: SearchRequest, query: Json | None, boosts: Mapping[str, float]) -> Json:
         """The parts of a body with which the cluster multiplies each engine's scores."""

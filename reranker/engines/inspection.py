@@ -8,6 +8,7 @@ import msgspec
 from reranker.cluster.discovery import Target, expand
 from reranker.cluster.mappings import FROM_FIELD_CAPS, KeyField, field_types, key_field, stamp_of, too_new
 from reranker.config import Config, EngineConfig, VectorConfig
+from reranker.dsl.fields import field_names
 from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine, ModelEngine, TemplateEngine, VectorEngine
 from reranker.engines.recorded import RecordedEngine
@@ -148,6 +149,7 @@ class _Inspection:
             yield MissingFieldError(f"{target} is recorded, and its mapping cannot be read: {_GRANT_MAPPINGS}")
         if key is None:
             fix = f"set `key` to one of {some(['_id', *self._stored_fields()])}"
+            fix += f" (for this engine alone: under [engines.{self._name}] in the config)"
             if may_be_ours:
                 fix += f". If reranker made this index, {_GRANT_MAPPINGS}"
             yield MissingFieldError(f"{target} has no key field {self._key!r}: {fix}")
@@ -181,8 +183,12 @@ class _Inspection:
         return None
 
     def _warning(self) -> str | None:
-        absent = self._absent(self._settings.fields)
-        return str(self._no_field(absent[0], "fields")) if absent else None
+        """No error, as a filter may name a field that no document has yet."""
+        in_filter = [name for name in field_names(self._settings.filter) if not name.startswith("_")]
+        for setting, names in (("fields", self._settings.fields), ("filter", in_filter)):
+            for name in self._absent(names):
+                return str(self._no_field(name, setting))
+        return None
 
     def _absent(self, fields: list[str]) -> list[str]:
         """Those that match no field. An index that has no fields yet may still get them."""
@@ -196,7 +202,8 @@ class _Inspection:
 
     def _no_field(self, name: str, setting: str) -> MissingFieldError:
         fields = some(self._stored_fields())
-        return MissingFieldError(f"{self._target} has no field {name!r}, which {setting} names: choose from {fields}")
+        cause = f"{self._target} has no field {name.partition('^')[0]!r}"
+        return MissingFieldError(f"{cause}: in the engine's [{setting}], choose from {fields}")
 
     def _stored_fields(self) -> list[str]:
         return sorted(name for name in self._types if name.rpartition(".")[0] not in self._types)

@@ -133,7 +133,7 @@ class LiveEngine(Engine):
         if request.query is None:
             return None
         query, filters = self.words_query(request), self.all_filters(request)
-        if not request.is_repeatable:
+        if request.has_vector_search:
             query = with_vector_filters(with_k(query, size), filters + as_list(self.alias_filter))
             if self.has_filtered_alias:
                 check_hybrid(query)

@@ -22,7 +22,7 @@ FETCH_OPTIONS = {
 # With no other options than these, a query gives the same hits when it is asked again for fewer documents.
 _REPEATABLE_OPTIONS = FETCH_OPTIONS | {"post_filter", "sort", "min_score", "track_scores", "stats", "indices_boost"}
 _REPEATABLE_PARAMS = {"preference", "routing", "search_type", "request_cache"}
-_COSTLY_QUERIES = {"knn", "neural", "neural_sparse", "hybrid", "semantic", "sparse_vector", "text_expansion"}
+_VECTOR_SEARCHES = {"knn", "neural", "neural_sparse", "hybrid", "semantic", "sparse_vector", "text_expansion"}
 
 
 @dataclass(slots=True)
@@ -85,6 +85,7 @@ class SearchRequest:
     sort_fields: list[SortField] = field(init=False)
     options: Json = field(init=False)  # the parts of the body that each engine's search carries
     preference: str = field(init=False)
+    has_vector_search: bool = field(init=False)  # in its query
     is_repeatable: bool = field(init=False)  # whether keys can be ranked first, and documents fetched afterwards
     vectors: dict[str, list[float]] = field(init=False)  # the query's embedding, by each model
 
@@ -101,10 +102,11 @@ class SearchRequest:
             self.options["min_score"] = self.min_score
         # Replicas order ties differently. One query must always meet the same ones, or its pages would overlap.
         self.preference = f"q{crc32(encode(self.query)):x}"
+        self.has_vector_search = has_key(self.query, _VECTOR_SEARCHES)
         self.is_repeatable = (
             self.options.keys() <= _REPEATABLE_OPTIONS
             and self.url_params.keys() <= _REPEATABLE_PARAMS
-            and not has_key(self.query, _COSTLY_QUERIES)
+            and not self.has_vector_search
         )
         self.vectors = {}
 

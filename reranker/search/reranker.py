@@ -207,6 +207,8 @@ class Reranker:
 def _request(query: Any, size: int, from_: int, options: Mapping[str, Any]) -> SearchRequest:
     for name in options.keys() - _OPTIONS:
         raise unknown("option of a search", name, sorted(_OPTIONS))
+    if isinstance(query, dict) and "query" in query:
+        raise InputError("the query is a whole search body: pass only its [query], and the other parts as arguments")
     return SearchRequest(query, size, from_, **options)
 
 
