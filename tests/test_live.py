@@ -237,3 +237,13 @@ def test_mistakes_are_one_line(space, cli, write):
     cli("search", "x", "--indices", "a", "--cluster", f"http://127.0.0.1:{free_port()}", fails="cannot reach")
     cli("search", "x", "--config", write("c.toml", "[engines.a]\nwieght = 2"), fails="did you mean 'weight'")
     cli("run", "absent.tsv", *space.engines, fails="absent.tsv")
+
+
+def test_a_hit_shows_the_document_that_matched_and_not_another_with_its_url(space):
+    others = [{"url": "a", "text": "other"}, {"url": ["a", "b"], "text": "other"}]
+    space.index("one", [*others, {"url": "a", "text": "tea"}, {"url": "c", "text": "tea cup"}])
+    space.index("two", [{"url": "d", "text": "tea"}])
+    reranker = space.reranker(method="rrf")
+    for _ in range(2):  # the first search learns that URLs repeat
+        shown = {hit.url: hit.source["text"] for hit in reranker.search("tea").hits}
+        assert shown == {"a": "tea", "c": "tea cup", "d": "tea"}

@@ -5,7 +5,7 @@ from typing import Literal
 
 from reranker.cluster.messages import Search
 from reranker.dsl.filtering import filtered
-from reranker.dsl.grammar import Json, has_key
+from reranker.dsl.grammar import Json, has_key, without
 from reranker.engines.engine import Engine, Reading
 from reranker.engines.group import EngineGroup
 from reranker.engines.live import LiveEngine
@@ -25,7 +25,7 @@ class Plan:
         self.group, self.request, self.reading = group, request, reading
         options = request.options
         if reading.is_fused:
-            options = {name: value for name, value in options.items() if name not in _FOR_ORDER}
+            options = without(options, _FOR_ORDER)
         self.options = group.options(request, options)
         # A join needs ids for its inner hits, and `percolate` adds a field to each hit.
         self._makes_fields = has_key(request.dsl, {"inner_hits", "percolate"})
@@ -45,6 +45,15 @@ class Plan:
     def by_key(self) -> bool:
         return self.detail == "doc values"
 
+    def can_fetch_without_query(self) -> bool:
+        """If a key has just one document, that is the one that was ranked. The query need not run again to find it."""
+        group = self.group
+        if group.first.finds_neighbours:
+            return True
+        is_one_index = len(group.engines) == len(group.owners) == 1
+        needs_query = self.options or has_key(self.query, {"_name"})  # as for highlights and `matched_queries`
+        return self.by_key and is_one_index and not group.has_copies and not needs_query
+
     def first_size(self) -> int:
         """A little more than is needed, in case of copies. Where the size shapes the result, exactly that."""
         pages, group = self.reading.pages, self.group
@@ -58,7 +67,7 @@ class Plan:
         if self.detail == "documents":
             body = options | {"_source": self._document_source.to_dsl()}
         else:
-            body = {name: value for name, value in options.items() if name not in FETCH_OPTIONS}
+            body = without(options, FETCH_OPTIONS)
             if self.by_key:
                 body |= {"stored_fields": "_none_", "docvalue_fields": [group.key_values]}
             else:
@@ -73,21 +82,22 @@ class Plan:
         params = {**search.params, "typed_keys": "true"} if request.typed_keys else search.params
         return search._replace(body=search.body | {"aggs": request.aggs}, params=params)
 
-    def fetch_request(self, values: list[str], size: int) -> Search:
+    def fetch_request(self, values: list[str], size: int, without_query: bool) -> Search:
         group = self.group
         body: Json = self.options | {"_source": self._source.to_dsl(), "track_total_hits": False}
-        only = {"terms": {group.key_values: values}} if self.by_key else {"ids": {"values": values}}
+        wanted = {"terms": {group.key_values: values}} if self.by_key else {"ids": {"values": values}}
         if self.by_key:
             body["docvalue_fields"] = [*body.get("docvalue_fields", ()), group.key_values]
         query = words = self.query or {}
-        if group.first.finds_neighbours:  # the vector search is not run again
+        if group.first.finds_neighbours:
             words = group.first.words_query(self.request)
+        if without_query:
             query = {"bool": {"filter": group.first.all_filters(self.request)}}
             size += 1  # which shows whether a key has several documents
             body.pop("min_score", None)
         if "highlight" in body:  # without a query of its own, it would also mark the keys
             body["highlight"] = {"highlight_query": words} | body["highlight"]
-        return self._search(filtered(query, [only]), size, body)._replace(is_combined=False)
+        return self._search(filtered(query, [wanted]), size, body)._replace(is_combined=False)
 
     def shown(self, hit: Json, owner: Engine) -> Json:
         """A hit as the caller asked for it, without what was added for our own use."""

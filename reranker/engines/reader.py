@@ -67,12 +67,13 @@ class Reader:
 
     def fetch(self, result: "LiveResult", wanted: Sequence[int]) -> Task[EngineResult]:
         """Narrows the search to the wanted keys. `_mget` would ignore an alias's filter, and could not highlight."""
-        handles = result.rows.handles(max(wanted) + 1)
+        handles = list(map(result.rows.handle, range(max(wanted) + 1)))
         values = {handles[row][1] for row in wanted}
         # Documents can share a key. Those that do come back in the order in which they were ranked.
         rows = [row for row, (_, value) in enumerate(handles) if value in values]
+        without_query = self.plan.can_fetch_without_query()
         try:
-            reply = yield self.plan.fetch_request(sorted(values), len(rows))
+            reply = yield self.plan.fetch_request(sorted(values), len(rows), without_query)
         except DeadlineExceeded:
             raise
         except ClusterError:  # some queries cannot be put inside another
@@ -81,7 +82,7 @@ class Reader:
         for hit in reversed(reply.hits):
             value = hit.get("fields", {}).get(self.group.key_values, [""])[0] if self.plan.by_key else hit.get("_id")
             copies.setdefault((hit["_index"], value), []).append(hit)
-        is_ambiguous = self.group.first.finds_neighbours and any(len(own) > 1 for own in copies.values())
+        is_ambiguous = without_query and len(reply.hits) > len(values)
         found = {row: copies[handles[row]].pop() for row in rows if copies.get(handles[row])}
         if is_ambiguous:
             self.group.has_copies = True
@@ -95,18 +96,19 @@ class Reader:
         hits, group = reply.hits, self.group
         if len(group.engines) > 1 and reply.problem:
             raise reply.problem
-        if self.plan.collapses and not all(self._key_values(hits)):
+        values = self._key_values(hits) if self.plan.collapses or self.plan.by_key else []
+        if self.plan.collapses and not all(values):
             self.plan.collapses = False  # it takes all documents without a value for the same
-        elif self.plan.by_key and None in self._key_values(hits):
+        elif self.plan.by_key and None in values:
             self.plan.detail = "keys"  # a `.keyword` field has no value past 256 characters, and several come sorted
         elif self.plan.detail != "documents" and self._lost_hits(reply, size):
             self.plan.detail = "documents"
             self.plan.can_fetch_later = False
         else:
-            return read_rows(group, hits, self.plan.by_key, self.plan.options.get("collapse"))
+            return read_rows(group, hits, values if self.plan.by_key else None, self.plan.options.get("collapse"))
         return None
 
-    def _key_values(self, hits: list[Any]) -> list[str | None]:
+    def _key_values(self, hits: list[Any]) -> list[Any]:
         """Each hit's doc value for its key, if it has exactly one."""
         if self.plan.by_key:
             return [hit.fields.values[0] if hit.fields and len(hit.fields.values) == 1 else None for hit in hits]
@@ -122,7 +124,7 @@ class Reader:
     def _result(self, reply: SearchResponse[Any], rows: Rows, size: int) -> "LiveResult":
         group, total = self.group, reply.found.total
         count = len(rows.keys)
-        if group.first.finds_neighbours and group.has_copies is None and count:
+        if group.has_copies is None and count:
             group.has_copies = len(set(rows.keys)) < count
         own_scores, boosted = rows.scores_and_boosted(self.reading.boosts, are_boosted=self.plan.cluster_boosts)
         ranked = RankedList(rows.keys, scores=own_scores, source=rows.source, labels=rows.groups)

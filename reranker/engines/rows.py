@@ -26,11 +26,12 @@ class Rows:
     first: Engine
     groups: list[str] | None = None  # the value that the caller collapses each hit on
 
-    def handles(self, count: int) -> list[tuple[str, str]]:
-        """What the first hits can be asked for by again: each one's index, and its doc value or else its id."""
-        if self.hits and isinstance(self.hits[0], RawHit):
-            return [(hit.index, hit.fields.values[0]) for hit in self.hits[:count]]
-        return [(hit["_index"], hit.get("_id", "")) for hit in self.hits[:count]]
+    def handle(self, row: int) -> tuple[str, str]:
+        """What a hit can be asked for by again: its index, and its doc value or else its id."""
+        hit = self.hits[row]
+        if isinstance(hit, RawHit):
+            return hit.index, hit.fields.values[0]  # type: ignore[union-attr]
+        return hit["_index"], hit.get("_id", "")
 
     def source(self, row: int) -> Json:
         hit = self.hits[row]
@@ -63,7 +64,9 @@ class Rows:
         return ClusterError(f"none of its results has a {key!r}, so they merge with nothing: check the key")
 
 
-def read_rows(group: EngineGroup, hits: Sequence[Any], are_raw: bool, collapse: Any) -> Rows:
+def read_rows(group: EngineGroup, hits: Sequence[Any], keys: list[str] | None, collapse: Any) -> Rows:
+    """`keys` is given where each hit is a RawHit."""
+    are_raw = keys is not None
     owners: list[Engine] = []
     if len(group.engines) > 1:
         try:
@@ -71,8 +74,7 @@ def read_rows(group: EngineGroup, hits: Sequence[Any], are_raw: bool, collapse: 
         except KeyError:
             raise ClusterError("an alias has moved to another index", 503) from None
     each_owner = owners or [group.first] * len(hits)
-    if are_raw:
-        keys = [hit.fields.values[0] for hit in hits]
+    if keys is not None:
         rows = Rows(hits, keys, [hit.score for hit in hits], [hit.sort for hit in hits], owners, group.first)
     else:
         keys = list(map(_key, each_owner, hits))

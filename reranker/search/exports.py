@@ -157,7 +157,7 @@ def _run(search: SearchState, part: LiveSource, task: Task[Any]) -> Any:
 
 
 def _hits(search: SearchState, part: LiveSource, reply: SearchResponse[Json]) -> list[Hit]:
-    reader, rows = _reader(search, part), read_rows(part, reply.hits, are_raw=False, collapse=None)
+    reader, rows = _reader(search, part), read_rows(part, reply.hits, keys=None, collapse=None)
     hits = []
     for row, (document, key, score) in enumerate(zip(reply.hits, rows.keys, rows.scores, strict=True)):
         owner = rows.owners[row] if rows.owners else part.first
