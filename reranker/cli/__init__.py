@@ -9,6 +9,7 @@ import sys
 import typer
 
 from reranker.cli import demo, engines, evaluating, node, searching
+from reranker.cli.repeats import Command
 from reranker.cli.terminal import FLAGS, log_to_terminal, say, with_flags
 from reranker.errors import RerankerError
 
@@ -26,7 +27,7 @@ COMMANDS = (
     evaluating.eval_, evaluating.pool, evaluating.tune, evaluating.overlap,
 )  # fmt: skip
 for command in COMMANDS:
-    app.command(command.__name__.rstrip("_"))(command)
+    app.command(command.__name__.rstrip("_"), cls=Command)(command)
 app.add_typer(node.local, name="local")
 
 

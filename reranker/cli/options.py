@@ -27,7 +27,9 @@ ClusterUrl = Annotated[
     ),
 ]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A reranker.toml. Options override it.")]
-Indices = Annotated[str | None, Option(help="The engines: names and patterns, as in 'docs,forum-*,logs=logs-*'.")]
+Indices = Annotated[
+    str | None, Option(help="The engines: names and patterns, as in 'docs,forum-*,logs=logs-*'; repeatable.")
+]
 Key = Annotated[str | None, Option(help="The field by which results are the same, or _id. Default: url.")]
 Method = Annotated[str | None, Option(help="As in 'rrf(k=20)'; `reranker methods` lists them. Default: auto.")]
 Weights = Annotated[list[str] | None, Option("--weight", metavar="ENGINE=W", help="An engine's weight; repeatable.")]
