@@ -1,5 +1,6 @@
 """Commands that fuse."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ Tag = Annotated[str | None, Option(help="The run's name in its last column. Defa
 
 
 def search(
-    text: Annotated[str, Argument(metavar="TEXT")],
+    text: Annotated[str, Argument(metavar="TEXT", help="Plain words. Nothing in them is query syntax.")],
     indices: o.Indices = None,
     method: o.Method = None,
     size: Annotated[int, Option(min=0)] = 10,
@@ -51,10 +52,19 @@ def search(
         started = time.monotonic()
         results = reranker.search(text, size, start, explain=explain)
     warn(results)
+    if _is_json_object(text):
+        say("the JSON was searched as plain words: to use the query DSL, send it to `reranker serve`")
     if as_json:
         print_json(search_reply(results, time.monotonic() - started, SearchRequest(text, explain=explain)))
     else:
         print_hits(results, start)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def run(
