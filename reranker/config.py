@@ -186,11 +186,29 @@ def convert(raw: Any, kind: type[T], where: str) -> T:
     try:
         return msgspec.convert(raw, kind)
     except msgspec.ValidationError as error:
-        if misspelt := re.match(r"Object contains unknown field `(.*?)`(?: - at `\$\.(\w+))?", str(error)):
-            fields = _SECTIONS.get(misspelt[2], kind).__struct_fields__  # type: ignore[attr-defined]
-            what = f"key in [{misspelt[2]}]" if misspelt[2] else "key"
-            raise InputError(f"{where}: {unknown(what, misspelt[1], fields)}") from None
-        raise InputError(f"{where}: {str(error).replace('`$.', '`')}") from None
+        raise InputError(f"{where}: {_explained(str(error), raw, kind)}") from None
+
+
+def _explained(message: str, raw: Any, kind: type) -> str:
+    """msgspec's message, with the name of the section where it writes `[...]`, and the choices for a misspelt key."""
+    place = re.search(r" - at `\$\.(\w+)(\[\.\.\.\])?", message)
+    group = section = place[1] if place else ""
+    if place and place[2] and group in _SECTIONS:
+        name = next(name for name, own in raw[group].items() if not _fits(own, _SECTIONS[group]))
+        section = f"{group}.{name}"
+        message = message.replace(f"{group}[...]", section, 1)
+    if misspelt := re.match(r"Object contains unknown field `(.*?)`", message):
+        fields = _SECTIONS.get(group, kind).__struct_fields__  # type: ignore[attr-defined]
+        return str(unknown(f"key in [{section}]" if section else "key", misspelt[1], fields))
+    return message.replace("`$.", "`")
+
+
+def _fits(raw: Any, kind: type) -> bool:
+    try:
+        msgspec.convert(raw, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def from_environment(text: str) -> str:
