@@ -13,7 +13,7 @@ EXAMPLE = Path(__file__).parent.parent / "example" / "results.csv"
 
 
 def demo(cluster: o.ClusterUrl = None) -> None:
-    """Index invented pages and results, and show searches of them beside the cluster's own."""
+    """Index and search invented pages and results. The cluster's own search is shown too."""
     from reranker.local_node import LocalNode
 
     node = None if cluster else LocalNode()

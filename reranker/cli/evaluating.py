@@ -62,7 +62,7 @@ def eval_(
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Score runs against relevance judgments; or score your engines, and compare with the cluster's own search."""
+    """Score runs or engines against relevance judgments. Engines are compared with the cluster's own search."""
     from reranker.evaluation.judgments import Qrels
     from reranker.evaluation.measures import DEFAULT_MEASURES, Evaluator
     from reranker.runset import RunSet
@@ -162,7 +162,7 @@ def tune(
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Choose a method and weights, or one engine alone, from judgments, and write that as a config."""
+    """Write the best method and weights as a config. Judgments decide, and one engine alone may win."""
     from reranker.evaluation import tuning
     from reranker.evaluation.judgments import Qrels
     from reranker.evaluation.measures import Evaluator
@@ -213,7 +213,7 @@ def overlap(
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Show how many results come from 1, 2, ... engines, and which engines agree."""
+    """Show how many results engines share, and which engines agree."""
     from reranker.evaluation import overlap as measuring
     from reranker.evaluation.judgments import Qrels
     from reranker.runset import RunSet

@@ -2,7 +2,7 @@
 
 import typer
 
-local = typer.Typer(help="Run a real OpenSearch on this machine, with no Docker or Java needed.", rich_markup_mode=None)
+local = typer.Typer(help="Run a real OpenSearch on this machine. It needs no Docker or Java.", rich_markup_mode=None)
 
 
 @local.command()

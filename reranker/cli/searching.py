@@ -142,7 +142,7 @@ def fuse(
     output: o.Output = None,
     method: o.Method = None,
     weights: o.Weights = None,
-    key: o.Key = None,
+    key: Annotated[str | None, Option(help="The column by which results are the same. Default: url.")] = None,
     depth: o.Depth = None,
     size: Size = None,
     columns: o.Columns = None,
@@ -154,7 +154,7 @@ def fuse(
     tag: Tag = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Fuse run files or result files into one list for each query, with no cluster."""
+    """Fuse run files or result files, with no cluster."""
     from reranker.fused_run import FusedRun
     from reranker.runset import RunSet
 
@@ -185,7 +185,7 @@ def serve(
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Serve fused results over OpenSearch's search API, with a search page at /ui."""
+    """Serve fused results over OpenSearch's search API, and at /ui."""
     from reranker.server.running import ServerOptions, serve_forever
 
     settings = o.configure(config, weights, exact, method=method, key=key, depth=depth, timeout=timeout)
@@ -201,7 +201,7 @@ def serve(
 
 
 def methods() -> None:
-    """List the fusion methods and the retrieval models, with their options' defaults."""
+    """List the fusion methods and retrieval models, with their options."""
     from reranker.engines.retrieval_models import MODELS
     from reranker.fusion.methods import METHODS
 
