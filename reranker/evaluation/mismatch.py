@@ -10,8 +10,8 @@ def _without_zeros(id_: str) -> str:
 
 
 def _without_prefix(id_: str) -> str:
-    """`MB001`, `q1` and `1` all give `1`."""
-    return _without_zeros(re.sub(r"^\D+(?=\d)", "", id_))
+    """`MB001`, `q1` and `1` all give `1`. A site or a path is no prefix: its page 1 is not another's."""
+    return _without_zeros(re.sub(r"^[^\d/]+(?=\d)", "", id_))
 
 
 # From the smallest difference: how it is described, and what removes it.
