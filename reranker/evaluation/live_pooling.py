@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from reranker.evaluation.systems import Systems
+from reranker.evaluation.systems import NO_KEY, Systems
 from reranker.formats.pages import Query
 from reranker.fusion.lists import RankedList, Table, merge
 from reranker.fusion.ranking import Hit
@@ -23,11 +23,16 @@ def pool_tables(systems: Systems, topics: Mapping[str, str], depth: int) -> Iter
         query = Query(topic, topics[topic])
         lists = {name: _as_list(systems, query, own, fields) for name, own in hits.items()}
         yield query, merge(lists, identity, {})
+    systems.warn_of_keyless()
 
 
 def _as_list(systems: Systems, query: Query, hits: list[Hit], fields: Mapping[str, Sequence[str]]) -> RankedList:
-    """The links that were merged into a hit follow the hits, so that its grade holds for them too."""
+    """The links that were merged into a hit follow the hits, so that its grade holds for them too.
+
+    A hit with no key is left out, as nothing could tie its grade to it.
+    """
     rows = [(hit, hit.url, systems.doc_id(hit)) for hit in hits]
+    rows = [(hit, url, id_) for hit, url, id_ in rows if id_ != NO_KEY]
     rows += [(hit, link, link) for hit, url, id_ in rows if id_ == url for link in hit.links]
 
     def source(row: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from reranker.engines.recorded import RecordedEngine
 from reranker.engines.selection import once_each
 from reranker.errors import ClusterError, RerankerError, SearchError, some
+from reranker.fusion.lists import RankedList
 from reranker.fusion.methods import BASELINES, parse_method
 from reranker.fusion.ranking import Hit
 from reranker.prefetch import prefetch_map
@@ -20,6 +21,7 @@ from reranker.search.results import TopicResults
 log = logging.getLogger(__name__)
 
 Progress = Callable[[int], None]
+NO_KEY = "(no key)"  # the id of every hit that has none. A rank would be another document's in another search.
 _PAGE = 10  # hits in a timed search
 _TIMED_TOPICS = 20
 _PATIENCE = 10  # times the config's timeout, as in `run`: a slow answer is still scored
@@ -55,6 +57,7 @@ class Systems:
         working = once_each(own for own in known if own.name in self.voters or not own.problem)
         self._all_names = [engine.name for engine in working]
         self._methods = methods
+        self._keyless: set[str] = set()  # the engines that have given a hit with no key
 
     @property
     def first_stage(self) -> System:
@@ -103,6 +106,8 @@ class Systems:
         for topic in self.reranker.run(topics, allow_failures=True, rerank=False, **options):
             if topic.failures:
                 raise _failure(topic.id, {name: ClusterError(why) for name, why in topic.failures.items()})
+            table = topic.ranking.table
+            table.lists = list(map(self._with_ids, table.votes.engines, table.lists))
             yield topic
 
     def ids_of_engine(self, system: System, topics: Mapping[str, str], size: int) -> Iterator[tuple[str, list[str]]]:
@@ -134,9 +139,30 @@ class Systems:
         return {name: median(own) for name, own in times.items()}
 
     def doc_id(self, hit: Hit) -> str:
-        """What `run` and the judgments call a hit."""
+        """What the judgments call a hit."""
         own = hit.source.get("id") if hit.engine in self.recorded else None
-        return str(own or hit.url or f"{hit.engine}:{hit.position + 1}")
+        return self._id(hit.engine, own, hit.url)
+
+    def warn_of_keyless(self) -> None:
+        """Call this once, after the searches."""
+        if self._keyless:
+            log.warning(
+                "some hits of %s have no key, so they cannot be graded and count as not relevant: "
+                "fill in that field, or choose another `key`",
+                some(f"{name} (no {self.engines[name].key.path!r})" for name in sorted(self._keyless)),
+            )
+
+    def _id(self, engine: str, own: object, key: str) -> str:
+        if not (own or key):
+            self._keyless.add(engine)
+        return str(own or key or NO_KEY)
+
+    def _with_ids(self, engine: str, ranked: RankedList) -> RankedList:
+        """So that the list does not name a hit by its rank."""
+        if all(ranked.keys):
+            return ranked
+        pairs = zip(ranked.ids or [None] * len(ranked.keys), ranked.keys, strict=True)
+        return replace(ranked, ids=[own if key else self._id(engine, own, key) for own, key in pairs])
 
     def _baselines(self) -> list[System]:
         live = [name for name in self._all_names if name not in self.recorded]
