@@ -30,7 +30,7 @@ def test_a_search_for_json_says_that_it_is_read_as_words(space, cli):
     space.ranked("one", ["a"])
     outcome = cli("search", ' {"match": {"text": "x"}}', *space.engines)
     assert "1 result" in outcome.out and "searched as plain words" in outcome.err
-    for text in ("{x}", "42", '"x"', '{"a":' * 1500):
+    for text in ("{x}", "42", '"x"', "[" * 3000):
         assert "plain words" not in cli("search", text, *space.engines).err
 
 

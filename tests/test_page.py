@@ -342,5 +342,10 @@ def test_from_indices_and_queries_to_a_served_tuned_config(browser, space, cli, 
     cli("tune", *scoring, *space.engines, "-o", config)
     scores = json.loads(cli("eval", *scoring, "--config", config, "--json").out)
     assert scores["opensearch"]["nDCG@10"] < scores["auto"]["nDCG@10"] == 1
+    plain = tmp_path / "list.txt"
+    plain.write_text("\n".join(reversed(queries)))
+    assert (
+        json.loads(cli("eval", qrels, "--topics", plain, "-m", "nDCG@10", "--config", config, "--json").out) == scores
+    )
     hits = requests.get(f"{serve('--config', config).url}/_search?text=topic3").json()["hits"]["hits"]
     assert "good.example" in hits[0]["_source"]["url"]

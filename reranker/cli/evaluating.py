@@ -70,10 +70,11 @@ def eval_(
     for_engines = {"methods": methods, "rerank": rerank, "weights": weights, "key": key, "depth": depth}
     _check_source(runs, indices or config, indices=indices, config=config, timeout=timeout, **for_engines)
     style = "json" if as_json else style
-    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures or DEFAULT_MEASURES)
+    reading = o.reading(columns, skip_bad_rows, topics=topics, field=field)
+    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order, reading.topics), measures or DEFAULT_MEASURES)
     lists: Mapping[str, Mapping[str, Sequence[str]]]
     if runs:
-        lists = RunSet(runs, o.reading(columns, skip_bad_rows, topics=topics, field=field)).runs()
+        lists = evaluator.qrels.lists_of(RunSet(runs, reading))
         scored = {name: evaluator.evaluate(run, name) for name, run in with_progress(lists.items(), "runs", len(lists))}
         reports.warn_of_missing_queries(scored)
         queries, seconds = list(evaluator.qrels.grades), None
@@ -81,7 +82,7 @@ def eval_(
         from reranker.cli.live_evaluating import Setup, search_all
 
         settings = o.configure(config, weights, key=key, depth=depth, timeout=timeout)
-        setup = Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
+        setup = Setup(settings, reading.topics, cluster, indices, methods=methods or (), rerank=rerank)
         lists, queries, seconds = search_all(setup, evaluator, is_timed=style != "json" and not per_query)
         scored = {name: evaluator.of_queries(run, queries) for name, run in lists.items()}
     if plot:
@@ -127,15 +128,15 @@ def pool(
     if output and output.is_file() and pooling.may_have_grades(output):
         raise InputError(f"{output} may have grades in it, which would be lost: write the pool to another file")
     settings = o.configure(config, key=key, timeout=timeout)
+    reading = o.reading(columns, skip_bad_rows, topics=topics, field=field)
     if files:
-        runs = RunSet(files, o.reading(columns, skip_bad_rows, topics=topics, field=field))
-        tables = runs.tables(settings.overridden(depth=depth))
+        tables = RunSet(files, reading).tables(settings.overridden(depth=depth))
     else:
         from reranker.cli import live_evaluating
 
-        setup = live_evaluating.Setup(settings, topics, field, cluster, indices, methods=methods or (), rerank=rerank)
+        setup = live_evaluating.Setup(settings, reading.topics, cluster, indices, methods=methods or (), rerank=rerank)
         tables = live_evaluating.tables(setup, depth)
-    rows = list(pooling.pool(tables, Qrels(qrels) if qrels else None))
+    rows = list(pooling.pool(tables, Qrels(qrels, topics=reading.topics) if qrels else None))
     with replacing(output) as file, spreadsheet(file) as write:
         for row in (pooling.COLUMNS, *rows):
             write(row)
@@ -170,6 +171,7 @@ def tune(
     _check_source(files, indices or config, indices=indices)
     o.refuse_overwrite(output, qrels, duplicates, topics, *files or ())
     settings = o.configure(config, depth=depth, key=key, timeout=timeout)
+    reading = o.reading(columns, skip_bad_rows, topics=topics, field=field)
     if files:
         with progress("trying settings") as advance:
             outcome = tuning.tune(
@@ -180,14 +182,14 @@ def tune(
                 duplicates=duplicates,
                 duplicate_order=duplicate_order,
                 config=settings,
-                reading=o.reading(columns, skip_bad_rows, topics=topics, field=field),
+                reading=reading,
                 progress=advance,
             )
     else:
         from reranker.cli import live_evaluating
 
-        evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measure)
-        setup = live_evaluating.Setup(settings, topics, field, cluster, indices)
+        evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order, reading.topics), measure)
+        setup = live_evaluating.Setup(settings, reading.topics, cluster, indices)
         outcome = live_evaluating.tune(setup, evaluator, max_engines)
     if output:
         outcome.save(output)
@@ -219,8 +221,8 @@ def overlap(
     from reranker.runset import RunSet
 
     settings = o.configure(config, exact=exact, indices=indices, depth=depth, key=key)
-    grades = Qrels(qrels) if qrels else None
     reading = o.reading(columns, skip_bad_rows, topics=topics)
+    grades = Qrels(qrels, topics=reading.topics) if qrels else None
     if files and indices:
         raise InputError("overlap takes files or --indices: give one")
     if files:

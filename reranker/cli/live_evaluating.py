@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -19,7 +18,6 @@ from reranker.evaluation.measures import Evaluator
 from reranker.evaluation.systems import System, Systems
 from reranker.evaluation.tuning_result import Tuning
 from reranker.formats.pages import Query
-from reranker.formats.topics import read_topics
 from reranker.fusion.lists import Table
 from reranker.search.reranker import Reranker
 
@@ -31,17 +29,16 @@ class Setup:
     """The engines and topics that a command's options name."""
 
     config: Config
-    topics_file: Path | None
-    field: str
+    texts: Mapping[str, str]  # empty if no topics were given
     cluster: str | None
     indices: str | None
     methods: Sequence[str] = ()
     rerank: str | None = None
 
-    def topics(self) -> dict[str, str]:
-        if not self.topics_file:
+    def topics(self) -> Mapping[str, str]:
+        if not self.texts:
             raise InputError("there are no queries to ask the engines: pass `topics`")
-        return read_topics(self.topics_file, self.field)
+        return self.texts
 
     def open(self) -> Reranker:
         return open_reranker(self.cluster, self.config, self.indices, self.rerank)

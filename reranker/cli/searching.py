@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -97,7 +97,7 @@ def run(
     o.refuse_overwrite(output, topics, feedback, config)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth, timeout=timeout)
     texts = read_topics(topics, field)
-    params = _feedback_params(feedback) if feedback else {}
+    params = _feedback_params(feedback, texts) if feedback else {}
     topics_by_problem: dict[str, list[str]] = {}
 
     def rankings(reranker: "Reranker") -> Iterator[tuple[Query, "Ranking"]]:
@@ -118,15 +118,18 @@ def run(
         say(f"warning: {problem} for {counted(len(ids), 'topic')}: {some(ids, 50)}")
 
 
-def _feedback_params(qrels: Path) -> dict[str, Any]:
+def _feedback_params(path: Path, topics: Mapping[str, str]) -> dict[str, Any]:
     """Each topic's relevant documents, as feedback engines take them."""
-    from reranker.formats.qrels import read_qrels
+    from reranker.evaluation.judgments import Qrels
+    from reranker.formats.pages import Query
 
+    qrels = Qrels(path, topics=topics)
     params: dict[str, Any] = {}
-    for query, doc, grade, _ in read_qrels(qrels):
+    for query, doc, grade, _ in qrels.as_written():
         if grade > 0:
             params.setdefault(query, {"relevant": []})["relevant"].append(doc)
-    return params
+    names = {topic: qrels.name_of(Query(topic, text)) for topic, text in topics.items()}
+    return {topic: params[name] for topic, name in names.items() if name in params}
 
 
 def _problems(topic: "TopicResults", boolean_engines: set[str]) -> list[str]:

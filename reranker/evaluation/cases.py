@@ -88,7 +88,8 @@ def judged_cases(tables: Iterable[tuple[Query, Table]], engines: Sequence[str], 
     cases = []
     unjudged: dict[str, Sequence[str]] = {}
     for query, table in tables:
-        grades = evaluator.qrels.of(query)
+        name = evaluator.qrels.name(query.key)
+        grades = evaluator.qrels.grades.get(name)
         if not grades:
             unjudged[query.key] = []
             continue
@@ -96,6 +97,6 @@ def judged_cases(tables: Iterable[tuple[Query, Table]], engines: Sequence[str], 
         votes = table.votes.reweighted(np.ones(len(present)))
         ids = comparable(table.doc_ids(np.arange(len(table.keys))))
         by_row = np.array([grades.get(id_, 0.0) for id_ in ids])
-        cases.append(Case(evaluator.qrels.name(query.key), votes, present, ids, by_row))
+        cases.append(Case(name, votes, present, ids, by_row))
     evaluator.qrels.check(unjudged | {case.query: case.ids for case in cases}, "the input")
     return sorted(cases, key=lambda case: sha256(case.query.encode()).digest())  # ids often run in order of topic

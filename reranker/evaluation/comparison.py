@@ -141,17 +141,18 @@ def compare(
         seed: Of the randomization test. The same seed gives the same p-values.
     """
     evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures)
-    evaluations = {name: evaluator.evaluate(run, name) for name, run in _named_lists(runs).items()}
+    lists = _named_lists(runs, evaluator.qrels)
+    evaluations = {name: evaluator.evaluate(run, name) for name, run in lists.items()}
     return against_first(evaluations, test=test, seed=seed)
 
 
-def _named_lists(runs: Any) -> Mapping[str, Lists]:
+def _named_lists(runs: Any, qrels: Qrels) -> Mapping[str, Lists]:
     if isinstance(runs, list | tuple) and any(isinstance(run, Mapping) for run in runs):
         runs = {f"run {number}": run for number, run in enumerate(runs, 1)}
     if not isinstance(runs, Mapping):
-        return RunSet(runs).runs()
+        return qrels.lists_of(RunSet(runs))
     named: Mapping[Any, RunLike] = runs
-    return {str(name): as_lists(run) for name, run in named.items()}
+    return {str(name): as_lists(run, qrels) for name, run in named.items()}
 
 
 def against_first(

@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from reranker.errors import InputError, some
-from reranker.evaluation.mismatch import near_miss
+from reranker.evaluation.mismatch import fits_elsewhere, near_miss
+from reranker.evaluation.query_texts import check_texts, renumbered, warn_of_shared_ids
 from reranker.formats.pages import Query, same_query
-from reranker.formats.qrels import Judgment, checked, read_classes, read_copies, read_qrels
+from reranker.formats.qrels import Judgment, checked, read_classes, read_copies, read_qrels, read_queries
 from reranker.formats.text import PathLike
+from reranker.formats.topics import Topics
 from reranker.fusion.api import in_run_order
 from reranker.fusion.frames import Frame, is_frame
 from reranker.fusion.ranking import Hit, Ranking
@@ -28,6 +30,7 @@ Classes = PathLike | Iterable[Sequence[str]]
 Order = Literal["run", "qrels"]
 
 _QUERIES_TO_DIAGNOSE = 20
+_TOP = 10  # the usual depth of a pool
 
 
 def comparable(ids: Sequence[str]) -> Sequence[str]:
@@ -42,19 +45,36 @@ class Qrels:
         qrels: A path, a data frame, or a dict from each query to `{document: grade}`.
         duplicates: Classes of ids that are the same page, or a file of them. One of each class keeps its grade.
         order: Which one keeps it: the first in the "run", or the first in the "qrels".
+        topics: The text of each query id. If a file of topics has no ids, and the judgments have their queries' texts,
+            they meet by text, and the judgments take the topics' numbers.
     """
 
-    def __init__(self, qrels: QrelsLike, duplicates: Classes | None = None, order: Order = "run") -> None:
+    def __init__(
+        self,
+        qrels: QrelsLike,
+        duplicates: Classes | None = None,
+        order: Order = "run",
+        topics: Mapping[str, str] | None = None,
+    ) -> None:
         if order not in ("run", "qrels"):
             raise InputError(f"`duplicate_order` is {order!r}: use 'run' or 'qrels'")
         self._source = qrels
         self._order = order
-        self.grades = _highest(self._judgments())
+        self._topics = topics or {}
+        judged = read_queries(qrels) if _is_table(qrels) else []
+        is_numbered = isinstance(topics, Topics) and topics.are_numbered
+        self._new_ids = renumbered(judged, self._topics) if is_numbered else {}
+        self._texts = [Query(self._new_ids.get(query, query.id), query.text) for query in judged]
+        check_texts(self._texts, self._topics)
+        if not topics:
+            warn_of_shared_ids(self._texts)
+        self.grades = _highest(self.as_written())
         if not self.grades:
             raise InputError("the qrels have no judgments: add some")
         if any(_has_urls(list(docs)) for docs in self.grades.values()):
             self.grades = _highest(self.rows())
-        self._by_text = {same_query(query): query for query in self.grades}
+        self._by_id = {same_query(query): query for query in self.grades}
+        self._by_text = {same_query(query.text): query.key for query in self._texts if query.key in self.grades}
         self._classes = self._duplicate_classes(duplicates)
         self._members = {
             query: [doc for doc in self.grades.get(query, ()) if doc in classes]
@@ -64,16 +84,37 @@ class Qrels:
 
     def name(self, query: str) -> str:
         """What the judgments call a query. One with no id is matched by its text, ignoring case and spacing."""
-        return query if query in self.grades else self._by_text.get(query, query)
+        if query in self.grades:
+            return query
+        may_be_id = query.isdigit() or query in self._topics
+        return self._by_id.get(query, query if may_be_id else self._by_text.get(query, query))
+
+    def name_of(self, query: Query) -> str:
+        """As `name`, but a query with an id also meets judgments that have only its text."""
+        name = self.name(query.key)
+        by_text = self._by_id.get(same_query(query.text), name)
+        return name if name in self.grades or by_text in self._topics else by_text
 
     def of(self, query: Query) -> dict[str, int]:
         """The grade of each judged document of this query."""
-        return self.grades.get(self.name(query.key), {})
+        return self.grades.get(self.name_of(query), {})
+
+    def check_queries(self, queries: Iterable[Query]) -> None:
+        """Results may have their own texts for their ids, which must also agree with the judgments."""
+        own = {query.id: query.text for query in queries if query.id and query.text}
+        if not own.items() <= self._topics.items():
+            check_texts(self._texts, own)
+
+    def lists_of(self, runs: RunSet) -> dict[str, dict[str, Sequence[str]]]:
+        """Each engine's run, after `check_queries`."""
+        if self._texts:
+            self.check_queries(runs.queries())
+        return runs.runs()
 
     def rows(self) -> Iterator[Judgment]:
         """Every judgment, with its subtopic."""
         label = DEFAULT_IDENTITY.label
-        return ((query, label(doc), grade, subtopic) for query, doc, grade, subtopic in self._judgments())
+        return ((query, label(doc), grade, subtopic) for query, doc, grade, subtopic in self.as_written())
 
     def grades_for(self, query: str, docs: Sequence[str]) -> dict[str, int]:
         """The grades by which a list of `docs` is scored: in each class of duplicates, only one keeps its grade."""
@@ -99,8 +140,21 @@ class Qrels:
         if miss:
             log.warning("%s lacks some judged queries; %s", name, miss)
         answered = [query for query in shared if len(run[query])]
+        if self._texts:
+            self._warn_of_other_numbers({query: comparable(run[query][:_TOP]) for query in answered}, name)
         if answered and all(self.grades[query].keys().isdisjoint(comparable(run[query])) for query in answered):
             raise InputError(f"{name} has no document in common with the qrels; {self._why_no_document(run, answered)}")
+
+    def _warn_of_other_numbers(self, tops: Lists, name: str) -> None:
+        """A TREC run has no texts. If it numbers its queries differently from a pool, only its documents show that."""
+        others = fits_elsewhere(tops, self.grades)
+        if len(others) > max(1, len(tops) // 10):  # a few queries may just be alike
+            log.warning(
+                "%s may number its queries differently from the qrels, as its results fit other queries' judgments "
+                "(%s): pass the topics that made it as `topics`",
+                name,
+                some((f"{query} fits {other}" for query, other in others.items()), 3),
+            )
 
     def _why_no_document(self, run: Lists, queries: list[str]) -> str:
         for query in queries[:_QUERIES_TO_DIAGNOSE]:
@@ -109,10 +163,11 @@ class Qrels:
         found, judged = run[queries[0]][0], next(iter(self.grades[queries[0]]))
         return f"it has {found!r}, and the qrels have {judged!r}: check the document ids"
 
-    def _judgments(self) -> Iterator[Judgment]:
+    def as_written(self) -> Iterator[Judgment]:
+        """Every judgment, with its document's id unchanged."""
         source = self._source
-        if isinstance(source, str | os.PathLike) or is_frame(source):
-            return read_qrels(source)
+        if _is_table(source):
+            return read_qrels(source, self._new_ids)
         if not isinstance(source, Mapping) or not all(isinstance(docs, Mapping) for docs in source.values()):
             raise InputError("`qrels` must be a path, a data frame, or a dict from each query to {document: grade}")
         return (
@@ -128,11 +183,15 @@ class Qrels:
         if shared and all(shared.keys().isdisjoint(docs) for docs in self.grades.values()):
             raise InputError("`duplicates` names no judged document: check that it belongs with these qrels")
         pooled: dict[str, list[tuple[str, str]]] = {}
-        if isinstance(self._source, str | os.PathLike) or is_frame(self._source):
-            for query, copies in read_copies(self._source):
+        if _is_table(self._source):
+            for query, copies in read_copies(self._source, self._new_ids):
                 pooled.setdefault(query, []).extend(pairwise(comparable(copies)))
         classes = dict.fromkeys(self.grades, shared) if shared else {}
         return classes | {query: connect([*pairs, *shared.items()]) for query, pairs in pooled.items()}
+
+
+def _is_table(qrels: QrelsLike) -> TypeGuard[PathLike | Frame]:
+    return isinstance(qrels, str | os.PathLike) or is_frame(qrels)
 
 
 def _has_urls(ids: list[str]) -> bool:
@@ -151,13 +210,13 @@ def _highest(judgments: Iterable[Judgment]) -> Grades:
     return grades
 
 
-def as_lists(run: RunLike) -> Lists:
+def as_lists(run: RunLike, qrels: Qrels) -> Lists:
     """From a path, a data frame, or a dict from each query to `{document: score}`, a list, or what `fuse` returns."""
     if isinstance(run, Mapping):
         return {str(query): _in_order(docs) for query, docs in run.items()}
     if is_frame(run) and not len(run):
         return {}
-    runs = RunSet([run]).runs()
+    runs = qrels.lists_of(RunSet([run]))
     if len(runs) > 1:
         source = "the data frame" if is_frame(run) else run
         raise InputError(f"{source} has {len(runs)} engines ({some(runs, 3)}): fuse them first, or use compare()")

@@ -13,7 +13,7 @@ from reranker.evaluation.mismatch import near_miss
 from reranker.evaluation.systems import Progress, System, Systems
 from reranker.evaluation.tuning import tune_tables
 from reranker.evaluation.tuning_result import Tuning
-from reranker.formats.pages import Query, same_query
+from reranker.formats.pages import Query
 from reranker.fusion.lists import Table
 from reranker.search.pipeline import SEARCH_DEPTH
 from reranker.search.reranker import Reranker
@@ -28,9 +28,9 @@ def judged_topics(topics: Mapping[str, str], qrels: Qrels) -> dict[str, str]:
     """The text of each topic that has judgments, by the judgments' name for it."""
     judged = {}
     for topic, text in topics.items():
-        names = [name for name in (topic, qrels.name(same_query(text))) if name in qrels.grades]
-        if names:
-            judged[names[0]] = text
+        name = qrels.name_of(Query(topic, text))
+        if name in qrels.grades:
+            judged[name] = text
     unasked = [query for query in qrels.grades if query not in judged]
     miss = near_miss([topic for topic in topics if topic not in judged], unasked)
     if not judged:

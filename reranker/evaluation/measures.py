@@ -59,7 +59,8 @@ def evaluate(
         duplicates: Classes of ids that are the same page, or a file of them. One of each class keeps its grade.
         duplicate_order: Which one keeps it: the first in the "run", or the first in the "qrels".
     """
-    return Evaluator(Qrels(qrels, duplicates, duplicate_order), measures).evaluate(as_lists(run))
+    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measures)
+    return evaluator.evaluate(as_lists(run, evaluator.qrels))
 
 
 class Evaluator:

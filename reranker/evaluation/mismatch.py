@@ -1,7 +1,8 @@
 """Says why a run does not meet its judgments. Usually the same ids are written in two ways."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -38,6 +39,21 @@ class NearMiss:
             f"it has {self.in_run!r} where the qrels have {self.in_qrels!r}, which differ only in {self.difference}: "
             "write the ids the same way in both"
         )
+
+
+def fits_elsewhere(tops: Mapping[str, Sequence[str]], judged: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """Queries whose top was mostly judged for another query, and far less for their own; each with that other query."""
+    queries_of: dict[str, list[str]] = {}
+    for query, docs in judged.items():
+        for doc in docs:
+            queries_of.setdefault(doc, []).append(query)
+    others = {}
+    for query, top in tops.items():
+        counts = Counter(other for doc in top for other in queries_of.get(doc, ()))
+        for other, count in counts.most_common(1):
+            if 2 * count > len(top) and count > 2 * counts[query]:
+                others[query] = other
+    return others
 
 
 def near_miss(in_run: Iterable[str], in_qrels: Iterable[str]) -> NearMiss | None:

@@ -54,7 +54,9 @@ def overlap(tables: Iterable[tuple[Query, Table]], engines: Sequence[str], qrels
     shared = np.zeros((len(engines), len(engines)), np.int64)
     numbers = {name: number for number, name in enumerate(engines)}
     seen: dict[str, Sequence[str]] = {}
+    queries = []
     for query, table in tables:
+        queries.append(query)
         votes = table.votes
         results.update(votes.count.tolist())
         present = [numbers[name] for name in votes.engines]
@@ -62,13 +64,14 @@ def overlap(tables: Iterable[tuple[Query, Table]], engines: Sequence[str], qrels
         if qrels:
             graded = qrels.of(query)
             ids = comparable(table.doc_ids(votes.all_rows)) if graded else []
-            seen[qrels.name(query.key)] = ids
+            seen[qrels.name_of(query)] = ids
             if graded:
                 best = np.full(votes.size, -np.inf)
                 np.maximum.at(best, votes.all_groups, [graded.get(id_, -np.inf) for id_ in ids])
                 judged.update(votes.count[np.isfinite(best)].tolist())
                 relevant.update(votes.count[best > 0].tolist())
     if qrels:
+        qrels.check_queries(queries)
         qrels.check(seen, "the input")
     return Overlap(
         levels=[Level(count, results[count], judged[count], relevant[count]) for count in sorted(results)],

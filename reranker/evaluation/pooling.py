@@ -24,9 +24,13 @@ def pool(tables: Iterable[tuple[Query, Table]], judged: Qrels | None) -> Iterato
         tables: Each query's results, cut at the depth of the pool.
         judged: Pages that have a grade here, under any of their ids, are left out.
     """
+    queries = []
     for query, table in tables:
+        queries.append(query)
         rows = _rows(query, table, judged.of(query) if judged else {})
         yield from sorted(rows, key=lambda row: sha256(f"{row[0]} {row[2]}".encode()).digest())
+    if judged:
+        judged.check_queries(queries)
 
 
 def _rows(query: Query, table: Table, grades: dict[str, int]) -> Iterator[tuple[str, ...]]:

@@ -48,9 +48,9 @@ def tune(
         progress: Is called with the number of steps done since the last call.
     """
     config = config or Config()
-    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order), measure)
+    evaluator = Evaluator(Qrels(qrels, duplicates, duplicate_order, reading.topics if reading else None), measure)
     runs = RunSet(files, reading)
-    longest = max((len(docs) for run in runs.runs().values() for docs in run.values()), default=0)
+    longest = max((len(docs) for run in evaluator.qrels.lists_of(runs).values() for docs in run.values()), default=0)
     if not longest:
         raise InputError("the runs have no results: give runs that have some")
     weights = dict.fromkeys(runs.engines, 1.0) | _left_out(config)

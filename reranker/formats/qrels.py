@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from reranker.errors import InputError, some
 from reranker.formats.checks import check_ids, check_query_ids
 from reranker.formats.frames import frame_columns, frame_records, is_parquet, read_parquet
 from reranker.formats.names import Located, Names, Record
+from reranker.formats.pages import Query
 from reranker.formats.records import find_header, is_nested, json_records, table, text_of, unguarded
 from reranker.formats.text import PathLike, blocks, content_lines, head, is_json
 from reranker.fusion.frames import Frame, is_frame
@@ -22,6 +23,7 @@ _NAMES = Names(
     [("query_id",), ("doc_id",), ("grade",)],
     {
         "query_id": "queryid qid topicid topic query",
+        "query": "query querytext",
         "doc_id": "docno docid corpusid documentid pid id url link",
         "grade": "grade relevance rel label judgment score",
         "subtopic": "subtopic subtopicid iteration",
@@ -30,6 +32,7 @@ _NAMES = Names(
 )
 _FRAME = "the qrels frame"
 _SMART = re.compile(r"\d+\s+\d+\s+0\s+0(?:\.0+)?")
+_SIGNS = {"copies": re.compile("copies"), "query": re.compile(r"query(?![ _-]?id)")}  # of a column, in a file's text
 _QUERY, _DOC, _JUDGED = itemgetter(0), itemgetter(1), itemgetter(0, 1, 3)
 log = logging.getLogger("reranker")
 
@@ -38,17 +41,21 @@ class UngradedError(InputError):
     """A sound file with no grade in it."""
 
 
-def read_qrels(source: PathLike | Frame) -> Iterator[Judgment]:
+def read_qrels(source: PathLike | Frame, new_ids: Mapping[Query, str] | None = None) -> Iterator[Judgment]:
     """Each judgment of a file or a data frame. An empty grade is no judgment.
 
     A file has TREC's four columns, three without the iteration, SMART's pairs, a table with a header, or JSON.
+
+    Args:
+        source: a file or a data frame.
+        new_ids: other ids for queries that `read_queries` gives.
     """
     name: object = source
     if is_frame(source):
         name = _FRAME
-        judgments = _checked_rows(name, _record_rows(frame_records(source, _NAMES, name)))
+        judgments = _checked_rows(name, _record_rows(frame_records(source, _NAMES, name), new_ids))
     else:
-        judgments = _read_file(Path(str(source)))
+        judgments = _read_file(Path(str(source)), new_ids)
     if not judgments:
         raise UngradedError(f"{name} has no judgments: check it, or fill in its grades")
     check_query_ids(name, map(_QUERY, judgments))
@@ -57,7 +64,7 @@ def read_qrels(source: PathLike | Frame) -> Iterator[Judgment]:
     return iter(judgments)
 
 
-def _read_file(path: Path) -> list[Judgment]:
+def _read_file(path: Path, new_ids: Mapping[Query, str] | None) -> list[Judgment]:
     if not is_parquet(path):
         if _is_smart(path):
             pairs = (line.split()[:2] for _, line in content_lines(path))
@@ -65,7 +72,7 @@ def _read_file(path: Path) -> list[Judgment]:
         if all(map(_TIDY.fullmatch, blocks(path))):  # as in nearly all files: no line needs a look
             return [judgment for block in blocks(path) for judgment in _in_columns(block.split())]
     records = _records(path)
-    return _checked_rows(path, _record_rows(records) if records else _line_rows(path))
+    return _checked_rows(path, _record_rows(records, new_ids) if records else _line_rows(path))
 
 
 def _is_smart(path: Path) -> bool:
@@ -111,20 +118,31 @@ def checked(where: str, query: str, subtopic: str, doc: str, grade: str | float)
     return query, doc, int(value), subtopic
 
 
-def read_copies(source: PathLike | Frame) -> Iterator[tuple[str, list[str]]]:
+def read_queries(source: PathLike | Frame) -> list[Query]:
+    """From a graded pool, as a file or a data frame: each query that has both an id and a text."""
+    queries = dict.fromkeys(query for _, query, _ in _with_queries(_pool_records(source, "query")))
+    return [query for query in queries if query.id and query.text]
+
+
+def read_copies(
+    source: PathLike | Frame, new_ids: Mapping[Query, str] | None = None
+) -> Iterator[tuple[str, list[str]]]:
     """From a graded pool, as a file or a data frame: each query, with the several ids of one of its pages."""
-    for _, record in _pool_records(source) or ():
+    for _, query, record in _with_queries(_pool_records(source, "copies")):
         ids = _ids(record)
         if len(ids) > 1:
-            yield _cell(record, "query_id"), ids
+            yield _query_id(query, new_ids), ids
 
 
-def _pool_records(source: PathLike | Frame) -> Iterator[Located] | None:
-    """None where a quick look finds no `copies`, which spares reading each row."""
+def _pool_records(source: PathLike | Frame, column: str) -> Iterator[Located]:
+    """No records where a quick look finds no such column, which spares reading each row."""
     if is_frame(source):
-        return frame_records(source, _NAMES, _FRAME) if "copies" in frame_columns(source, _NAMES, _FRAME) else None
+        if column in frame_columns(source, _NAMES, _FRAME):
+            yield from frame_records(source, _NAMES, _FRAME)
+        return
     path = Path(str(source))
-    return _records(path) if is_parquet(path) or any("copies" in block.lower() for block in blocks(path)) else None
+    if is_parquet(path) or any(_SIGNS[column].search(block.lower()) for block in blocks(path)):
+        yield from _records(path) or ()
 
 
 def _records(path: Path) -> Iterator[Located] | None:
@@ -150,12 +168,25 @@ def _ids(record: Record) -> list[str]:
     return [_cell(record, "doc_id"), *filter(None, map(str.strip, _cell(record, "copies").split(" | ")))]
 
 
-def _record_rows(records: Iterator[Located]) -> Iterator[tuple[str, ...]]:
+def _with_queries(records: Iterator[Located]) -> Iterator[tuple[str, Query, Record]]:
+    """A row that was added with only an id has the text that this id last had."""
+    texts: dict[str, str] = {}
     for where, record in records:
+        id_ = _cell(record, "query_id")
+        texts[id_] = _cell(record, "query") or texts.get(id_, "")
+        yield where, Query(id_, texts[id_]), record
+
+
+def _query_id(query: Query, new_ids: Mapping[Query, str] | None) -> str:
+    return (new_ids or {}).get(query, query.id or "")
+
+
+def _record_rows(records: Iterator[Located], new_ids: Mapping[Query, str] | None) -> Iterator[tuple[str, ...]]:
+    for where, query, record in _with_queries(records):
         grade = _cell(record, "grade")
         if grade:
             for doc in _ids(record):
-                yield where, _cell(record, "query_id"), _cell(record, "subtopic") or "0", doc, grade
+                yield where, _query_id(query, new_ids), _cell(record, "subtopic") or "0", doc, grade
 
 
 def _line_rows(path: Path) -> Iterator[tuple[str, ...]]:

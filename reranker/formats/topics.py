@@ -32,7 +32,13 @@ _ID_THEN_TEXT = (r"([^\t]+?)\s*\t\s*(.+)", r"([\w.-]*\d[\w.-]*)\s*[:,;|]\s*(.+)"
 log = logging.getLogger("reranker")
 
 
-def read_topics(source: PathLike | Frame, field: str = "title") -> dict[str, str]:
+class Topics(dict[str, str]):
+    """Each topic's text, by its id."""
+
+    are_numbered = False  # the file has no ids, so a topic's id is its place, which changes when the file does
+
+
+def read_topics(source: PathLike | Frame, field: str = "title") -> Topics:
     """Each topic's id and text.
 
     Args:
@@ -41,10 +47,11 @@ def read_topics(source: PathLike | Frame, field: str = "title") -> dict[str, str
     """
     fields = list(dict.fromkeys(map(plain_name, re.split(r"[+,]", field))))
     name = "the topics frame" if is_frame(source) else source
-    topics: dict[str, str] = {}
+    topics = Topics()
     unused = set(fields)
     for number, (where, record) in enumerate(_records(source, name, fields), 1):
         topic = text_of(record.get("id", number))
+        topics.are_numbered = "id" not in record
         parts = {own: text_of(record.get(own)) for own in fields}
         text = " ".join(" ".join(parts.values()).split())
         unused -= {own for own, part in parts.items() if part}

@@ -15,16 +15,16 @@ export function downloadTopics(topics) {
 export function downloadQrels(topics) {
   const rows = topics.flatMap((topic) => {
     const id = topicId(topic, topics);
-    return topic.pages.map((page) => judgment(id, page));
+    return topic.pages.map((page) => ({ query_id: id, query: topic.text, ...judgment(page) }));
   });
   download("qrels.jsonl", rows);
 }
 
 /** `copies` are the page's other ids. Whichever a run has first gets the grade. */
-function judgment(queryId, { ids, grade }) {
+function judgment({ ids, grade }) {
   const [id, ...others] = new Set([...ids, ...ids.map(asInTrecRun)]);
   const copies = others.filter((other) => !other.includes(COPY_SEPARATOR)).join(COPY_SEPARATOR);
-  return { query_id: queryId, doc_id: id, grade, ...(copies && { copies }) };
+  return { doc_id: id, grade, ...(copies && { copies }) };
 }
 
 /** A TREC run percent-encodes the white space in an id. */
