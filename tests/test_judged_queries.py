@@ -150,6 +150,12 @@ def test_a_hit_with_no_key_is_not_pooled_and_gets_no_grade(space, cli, write):
         assert f"{holed} (no 'url')" in warning and space("whole") not in warning
 
 
+def test_engines_whose_ids_may_clash_get_a_warning(site, cli, write):
+    config = write("r.toml", f'indices = "{site.all}"\nkey = "_id"\n[engines.{site("spam")}]\nkey = false\n')
+    outcome = cli("pool", "--topics", listed(write, WORDS), "--config", config, "--cluster", site.url)
+    assert outcome.err.count(f"{site('good')}, {site('spam')} that have the same _id") == 1
+
+
 @pytest.mark.parametrize("found", ["docs:1", "https://mine.example/1", "page-1"])
 def test_other_pages_with_the_same_number_are_not_called_the_same(found):
     with pytest.raises(InputError, match="check the document ids"):

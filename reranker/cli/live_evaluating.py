@@ -60,7 +60,7 @@ def search_all(setup: Setup, evaluator: Evaluator, is_timed: bool) -> LiveRuns:
             seconds = systems.seconds(rows, topics, advance) if is_timed else {}
         with progress("searches", len(rows) * len(topics)) as advance:
             runs = live.served_runs(systems, rows, topics, live.list_length(evaluator, reranker.config), advance)
-    systems.warn_of_keyless()
+    systems.warn_of_keys()
     live.check_ids(runs, evaluator.qrels)
     _warn_of_unrecorded(systems, rows, runs)
     return LiveRuns(runs, list(topics), seconds)

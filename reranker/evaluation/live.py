@@ -105,7 +105,7 @@ def tune_live(
     tuning = tune_tables(
         tables, systems.voters, evaluator, config, merged=merged, max_engines=max_engines, progress=progress
     )
-    systems.warn_of_keyless()
+    systems.warn_of_keys()
     weights = tuning.config.weights
     if not all(weights.get(name, 1) for name in systems.voters):
         # An alias of an index that is switched off would otherwise vote in its place.

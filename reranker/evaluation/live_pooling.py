@@ -23,7 +23,7 @@ def pool_tables(systems: Systems, topics: Mapping[str, str], depth: int) -> Iter
         query = Query(topic, topics[topic])
         lists = {name: _as_list(systems, query, own, fields) for name, own in hits.items()}
         yield query, merge(lists, identity, {})
-    systems.warn_of_keyless()
+    systems.warn_of_keys()
 
 
 def _as_list(systems: Systems, query: Query, hits: list[Hit], fields: Mapping[str, Sequence[str]]) -> RankedList:

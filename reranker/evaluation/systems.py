@@ -143,13 +143,20 @@ class Systems:
         own = hit.source.get("id") if hit.engine in self.recorded else None
         return self._id(hit.engine, own, hit.url)
 
-    def warn_of_keyless(self) -> None:
+    def warn_of_keys(self) -> None:
         """Call this once, after the searches."""
         if self._keyless:
             log.warning(
                 "some hits of %s have no key, so they cannot be graded and count as not relevant: "
                 "fill in that field, or choose another `key`",
                 some(f"{name} (no {self.engines[name].key.path!r})" for name in sorted(self._keyless)),
+            )
+        by_id = [self.engines[name] for name in self._all_names if self.engines[name].key.path == "_id"]
+        if len(by_id) > 1 and any(engine.settings.key is False for engine in by_id):
+            log.warning(
+                "with key = false, documents of %s that have the same _id share their grades: "
+                "give each engine a key that is unique among them all",
+                some(engine.name for engine in by_id),
             )
 
     def _id(self, engine: str, own: object, key: str) -> str:
