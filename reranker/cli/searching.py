@@ -1,8 +1,9 @@
 """Commands that fuse."""
 
+import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,7 @@ Tag = Annotated[str | None, Option(help="The run's name in its last column. Defa
 
 
 def search(
-    text: Annotated[str, Argument(metavar="TEXT")],
+    text: Annotated[str, Argument(metavar="TEXT", help="Plain words. Nothing in them is query syntax.")],
     indices: o.Indices = None,
     method: o.Method = None,
     size: Annotated[int, Option(min=0)] = 10,
@@ -51,10 +52,19 @@ def search(
         started = time.monotonic()
         results = reranker.search(text, size, start, explain=explain)
     warn(results)
+    if _is_json_object(text):
+        say("the JSON was searched as plain words: to use the query DSL, send it to `reranker serve`")
     if as_json:
         print_json(search_reply(results, time.monotonic() - started, SearchRequest(text, explain=explain)))
     else:
         print_hits(results, start)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def run(
@@ -87,7 +97,7 @@ def run(
     o.refuse_overwrite(output, topics, feedback, config)
     settings = o.configure(config, weights, exact, repeats, method=method, key=key, depth=depth, timeout=timeout)
     texts = read_topics(topics, field)
-    params = _feedback_params(feedback) if feedback else {}
+    params = _feedback_params(feedback, texts) if feedback else {}
     topics_by_problem: dict[str, list[str]] = {}
 
     def rankings(reranker: "Reranker") -> Iterator[tuple[Query, "Ranking"]]:
@@ -108,15 +118,18 @@ def run(
         say(f"warning: {problem} for {counted(len(ids), 'topic')}: {some(ids, 50)}")
 
 
-def _feedback_params(qrels: Path) -> dict[str, Any]:
+def _feedback_params(path: Path, topics: Mapping[str, str]) -> dict[str, Any]:
     """Each topic's relevant documents, as feedback engines take them."""
-    from reranker.formats.qrels import read_qrels
+    from reranker.evaluation.judgments import Qrels
+    from reranker.formats.pages import Query
 
+    qrels = Qrels(path, topics=topics)
     params: dict[str, Any] = {}
-    for query, doc, grade, _ in read_qrels(qrels):
+    for query, doc, grade, _ in qrels.as_written():
         if grade > 0:
             params.setdefault(query, {"relevant": []})["relevant"].append(doc)
-    return params
+    names = {topic: qrels.name_of(Query(topic, text)) for topic, text in topics.items()}
+    return {topic: params[name] for topic, name in names.items() if name in params}
 
 
 def _problems(topic: "TopicResults", boolean_engines: set[str]) -> list[str]:
@@ -132,7 +145,7 @@ def fuse(
     output: o.Output = None,
     method: o.Method = None,
     weights: o.Weights = None,
-    key: o.Key = None,
+    key: Annotated[str | None, Option(help="The column by which results are the same. Default: url.")] = None,
     depth: o.Depth = None,
     size: Size = None,
     columns: o.Columns = None,
@@ -144,7 +157,7 @@ def fuse(
     tag: Tag = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Fuse run files or result files into one list for each query, with no cluster."""
+    """Fuse run files or result files, with no cluster."""
     from reranker.fused_run import FusedRun
     from reranker.runset import RunSet
 
@@ -175,7 +188,7 @@ def serve(
     cluster: o.ClusterUrl = None,
     config: o.ConfigFile = None,
 ) -> None:
-    """Serve fused results over OpenSearch's search API, with a search page at /ui."""
+    """Serve fused results over OpenSearch's search API, and at /ui."""
     from reranker.server.running import ServerOptions, serve_forever
 
     settings = o.configure(config, weights, exact, method=method, key=key, depth=depth, timeout=timeout)
@@ -191,7 +204,7 @@ def serve(
 
 
 def methods() -> None:
-    """List the fusion methods and the retrieval models, with their options' defaults."""
+    """List the fusion methods and retrieval models, with their options."""
     from reranker.engines.retrieval_models import MODELS
     from reranker.fusion.methods import METHODS
 
