@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reranker.errors import ClusterError, InputError, RerankerError, SearchError
+    from reranker.errors import ClusterError, InputError, ModelError, RerankerError, SearchError
     from reranker.evaluation.comparison import compare
     from reranker.evaluation.measures import evaluate
     from reranker.evaluation.tuning import tune
@@ -21,6 +21,7 @@ __all__ = [
     "Hit",
     "Identity",
     "InputError",
+    "ModelError",
     "Reranker",
     "RerankerError",
     "Results",
@@ -35,7 +36,7 @@ __all__ = [
 
 # Each name loads on first use, so that `import reranker` and `--help` pay for no heavy library.
 _HOMES = {
-    "errors": ("ClusterError", "InputError", "RerankerError", "SearchError"),
+    "errors": ("ClusterError", "InputError", "ModelError", "RerankerError", "SearchError"),
     "evaluation.comparison": ("compare",),
     "evaluation.measures": ("evaluate",),
     "evaluation.tuning": ("tune",),

@@ -17,7 +17,8 @@ from reranker.identity.rules import DEFAULT_IDENTITY, Identity
 
 T = TypeVar("T")
 Depth = Annotated[int, Meta(ge=1)]
-Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+LONGEST_TIMEOUT = 86_400  # seconds: a day
+Seconds = Annotated[float, Meta(gt=0, le=LONGEST_TIMEOUT)]
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 

@@ -10,7 +10,7 @@ from opensearchpy import OpenSearch, RequestsHttpConnection
 from support import urls
 
 from reranker import InputError, Reranker, RerankerError
-from reranker.dsl.safety import check_lookups, unwrapped
+from reranker.dsl.lookups import check_lookups, unwrapped
 
 TENANTS = ["north", "east", "south", "west"]
 CLIENTS = {

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from reranker import ClusterError, InputError, evaluate
 from reranker.config import Config, load_config
-from reranker.dsl.safety import check_filtered, check_lookups
+from reranker.dsl.lookups import check_lookups
+from reranker.dsl.safety import check_filtered
 from reranker.engines.boolean import parse_boolean
 from reranker.formats.documents import read_documents
 from reranker.formats.output import write_rankings

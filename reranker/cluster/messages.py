@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct, field
 
 from reranker.cluster.connection import LONGEST_PATH, Cluster, cluster_error, decode, path, reason
+from reranker.dsl.grammar import Json, only, without
 from reranker.errors import ClusterError, DeadlineExceeded, InputError
 
 T = TypeVar("T")
-Json = dict[str, Any]
 _NO_PARAMS: Mapping[str, str] = MappingProxyType({})
 # The URL parameters that the header of a search in `_msearch` takes too.
 _HEADER_PARAMS = {"preference", "routing", "search_type", "request_cache", "allow_no_indices", "ignore_unavailable"}
@@ -189,9 +189,9 @@ class Sender(NamedTuple):
             return [_response(self._request("POST", url, encode(first.body | limit), first.params), first)]
         lines = []
         for search in searches:
-            header = {name: value for name, value in search.params.items() if name in _HEADER_PARAMS}
+            header = only(search.params, _HEADER_PARAMS)
             lines += [{"index": search.target, **header} if search.target else header, search.body | limit]
-        params = {name: value for name, value in first.params.items() if name not in _HEADER_PARAMS}
+        params = without(first.params, _HEADER_PARAMS)
         reply = self._request("POST", "/_msearch", encode(*lines), params)
         if all(search.key_field == first.key_field for search in searches):
             with suppress(msgspec.DecodeError, UnicodeDecodeError):  # in one pass, unless some item is odd

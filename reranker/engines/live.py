@@ -80,8 +80,9 @@ class LiveEngine(Engine):
             }
             docs = [{"_id": id_, **asked} for id_ in ids]
             documents = (yield Call("POST", path(self.target, "_mget"), {"docs": docs}, params))["docs"]
-        for document in (document for document in documents if "error" in document):
-            raise item_error(document["error"])
+        for document in documents:
+            if "error" in document:
+                raise item_error(document["error"])
         if self.renamer:
             documents = list(map(self.renamer.restore_hit, documents))
             documents = [own | {"_source": wanted.apply(own.get("_source", {}))} for own in documents if own["found"]]

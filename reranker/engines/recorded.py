@@ -11,7 +11,7 @@ from typing import ClassVar
 import msgspec
 
 from reranker.cluster.messages import Get, Search, Task
-from reranker.dsl.grammar import Json
+from reranker.dsl.grammar import Json, without
 from reranker.dsl.source import SourceFilter
 from reranker.engines.engine import Engine, EngineResult, Reading
 from reranker.engines.highlighting import check_highlight, highlight
@@ -49,7 +49,7 @@ class RecordedEngine(Engine):
             "filter": self.words(request, who).filter or request.filters,
             "sort": request.is_sorted_by_field,
             "aggs": request.aggs,
-            **{name: value for name, value in (request.body | request.options).items() if name not in _KNOWN_OPTIONS},
+            **without(request.body | request.options, _KNOWN_OPTIONS),
         }
         for name, value in unsupported.items():
             if value:

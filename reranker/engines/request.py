@@ -6,7 +6,8 @@ from typing import Any
 from zlib import crc32
 
 from reranker.cluster.messages import encode
-from reranker.dsl.grammar import Json, as_list, has_key
+from reranker.config import LONGEST_TIMEOUT
+from reranker.dsl.grammar import Json, as_list, has_key, without
 from reranker.dsl.sorting import BY_SCORE, SortField, parse_sort
 from reranker.dsl.source import SourceFilter
 from reranker.errors import InputError
@@ -94,7 +95,7 @@ class SearchRequest:
         self.filters = as_list(self.filter or None)
         self.source_filter = SourceFilter.parse(self.source)
         self.sort_fields = parse_sort(self.sort)
-        self.options = {name: value for name, value in self.body.items() if name not in ("suggest", "indices_boost")}
+        self.options = without(self.body, ("suggest", "indices_boost"))
         for name in ("post_filter", "highlight", "sort", "search_after"):
             if getattr(self, name):
                 self.options[name] = getattr(self, name)
@@ -139,7 +140,7 @@ class SearchRequest:
             raise InputError(f"`depth` must be a whole number from 1 to {WINDOW:,}")
         if not _is_count(self.chunks) or self.chunks > MOST_CHUNKS:
             raise InputError(f"`chunks` must be a whole number from 0 to {MOST_CHUNKS}")
-        if self.timeout is not None and not (isinstance(self.timeout, int | float) and 0 < self.timeout <= 86_400):
+        if self.timeout is not None and not _is_timeout(self.timeout):
             raise InputError("`timeout` must be a number of seconds, above 0 and at most a day")
         if self.search_after and self.from_:
             raise InputError("`from_` must be 0 with `search_after`")
@@ -150,3 +151,7 @@ class SearchRequest:
 
 def _is_count(number: Any) -> bool:
     return isinstance(number, int) and number >= 0
+
+
+def _is_timeout(seconds: Any) -> bool:
+    return isinstance(seconds, int | float) and 0 < seconds <= LONGEST_TIMEOUT

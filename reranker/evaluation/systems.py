@@ -7,6 +7,7 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
+from reranker.config import LONGEST_TIMEOUT
 from reranker.engines.recorded import RecordedEngine
 from reranker.engines.selection import once_each
 from reranker.errors import ClusterError, RerankerError, SearchError, some
@@ -186,7 +187,7 @@ class Systems:
         return [System(name, live, options | {"method": name}) for name in BASELINES]
 
     def _search(self, system: System, topic: str, text: str, **options: Any) -> list[Hit]:
-        timeout = min(_PATIENCE * self.reranker.config.timeout, 86_400)
+        timeout = min(_PATIENCE * self.reranker.config.timeout, LONGEST_TIMEOUT)
         try:
             results = self.reranker.search(text, **{"rerank": False, "timeout": timeout, **system.options, **options})
         except SearchError as error:

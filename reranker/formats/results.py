@@ -23,6 +23,7 @@ HIGHEST_RANK = 10**9
 _Place = tuple[str, str, str]  # engine, query id, and the query as it is compared
 _TOTAL = re.compile(r"(?:grand |sub ?-?)?totals?:?", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_NESTED = (dict, list)
 _NO_URL = {"N/A", "n/a", "#N/A"}
 log = logging.getLogger("reranker")
 
@@ -164,7 +165,7 @@ def clean(row: Record) -> Record:
         if "id" not in row:
             raise ValueError("it has no url or id; add one")
         row["url"] = row["id"]
-    if isinstance(row["url"], dict | list):
+    if isinstance(row["url"], _NESTED):
         raise ValueError("its url is not text; fix it")
     url = text_of(row["url"])
     row["url"] = "" if url in _NO_URL else url

@@ -72,10 +72,10 @@ def scroll(search: SearchState, cursor: Cursor | None) -> tuple[Results, Cursor]
 def one_page(search: SearchState) -> Results | None:
     """The page just as the cluster cuts it, if there is one engine and nothing to merge or weigh."""
     request = search.request
-    is_plain = len(search.engine_set.engines) == len(search.engine_set.live) == len(search.engines) == 1 and can_merge(
-        search
-    )
-    if not is_plain or boosts(search) or request.chunks or search.engines[0].settings.collapse:
+    is_one_live_engine = len(search.engine_set.engines) == len(search.engine_set.live) == len(search.engines) == 1
+    if not is_one_live_engine or not can_merge(search):
+        return None
+    if boosts(search) or request.chunks or search.engines[0].settings.collapse:
         return None
     part = parts_of(search)[0]
     paged = replace(request)

@@ -13,6 +13,7 @@ from reranker.cluster.executor import MultiSearchExecutor
 from reranker.cluster.messages import Search, encode, just
 from reranker.cluster.threads import Workers
 from reranker.config import Config
+from reranker.dsl.grammar import without
 from reranker.dsl.sorting import BY_SCORE
 from reranker.dsl.source import SourceFilter
 from reranker.engines import templates
@@ -236,7 +237,7 @@ def _leave_cursor(search: SearchState) -> int:
     if after and not (len(after) == 2 and isinstance(after[1], int) and after[1] >= 0):
         raise InputError("[search_after] must be the [sort] values of the last hit")
     request.sort, request.search_after, request.sort_fields = None, None, []
-    request.options = {name: value for name, value in request.options.items() if name not in ("sort", "search_after")}
+    request.options = without(request.options, ("sort", "search_after"))
     return after[1] + 1 if after else request.from_
 
 
@@ -258,7 +259,7 @@ def _results(
         total=total.value,
         errors=search.all_errors(),
         method=str(search.method),
-        weights={name: weight for name, weight in search.weights.items() if name not in absent},
+        weights=without(search.weights, absent),
         cut=ordering.cut,
         is_total_exact=total.is_exact,
         max_score=top,

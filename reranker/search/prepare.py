@@ -5,8 +5,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from reranker.config import Config
-from reranker.dsl.grammar import as_list
-from reranker.dsl.safety import check_filtered, check_lookups
+from reranker.dsl.grammar import as_list, only, without
+from reranker.dsl.lookups import check_lookups
+from reranker.dsl.safety import check_filtered
 from reranker.engines import templates
 from reranker.engines.catalog import Catalog
 from reranker.engines.engine import Engine
@@ -125,7 +126,7 @@ def _check_filters_hold(request: SearchRequest, engine_set: EngineSet) -> None:
     if not filtered:
         return
     body = request.whole_body() if engine_set.filtered else request.whole_body() | {"query": request.dsl}
-    pipeline = {name: own for name, own in request.url_params.items() if name == "search_pipeline"}
+    pipeline = only(request.url_params, {"search_pipeline"})
     check_filtered(body | pipeline, (engine_set.filtered or filtered[0]).name)
     partly_hidden = {name for engine in filtered for name in (engine.target, *engine.indices)}
     check_lookups(body, lambda index: index not in partly_hidden)
@@ -139,7 +140,7 @@ def _check_roles_hold(search: SearchState) -> None:
     limited = [engine for engine in search.engine_set.live if engine.may_be_limited]
     if not limited:
         return
-    body = {name: part for name, part in search.request.whole_body().items() if name != "search_pipeline"}
+    body = without(search.request.whole_body(), {"search_pipeline"})
     try:
         check_filtered(body, limited[0].name)
     except InputError:

@@ -13,7 +13,7 @@ from reranker.cluster.clients import Client
 from reranker.cluster.connection import Cluster
 from reranker.cluster.direct import CONNECTIONS
 from reranker.cluster.threads import Workers
-from reranker.config import Config, RerankConfig, load_config
+from reranker.config import LONGEST_TIMEOUT, Config, RerankConfig, load_config
 from reranker.dsl.grammar import Json
 from reranker.engines.catalog import LONGEST_DISCOVERY, Catalog
 from reranker.engines.engine import Engine
@@ -135,7 +135,10 @@ class Reranker:
         expected = sum(10 if engine.scale is None else self.config.depth or RUN_DEPTH for engine in self.engines())
         step = min(max(_RESULTS_PER_BATCH // max(expected, 1), 1), 100)
         items = list(topics.items())
-        shared = {"timeout": min(self.config.timeout * max(step, 10), 86_400), "track_total_hits": False} | options
+        shared = {
+            "timeout": min(self.config.timeout * max(step, 10), LONGEST_TIMEOUT),
+            "track_total_hits": False,
+        } | options
 
         def read(batch: list[tuple[str, str]]) -> list[Any]:
             requests = [_request(text, 1, 0, shared | {"params": (params or {}).get(id_)}) for id_, text in batch]
@@ -191,22 +194,22 @@ class Reranker:
         """
         if self._has_started:
             return
-        weights, is_any_usable = self.config.all_weights(), any(not engine.problem for engine in resolved.engines)
-        for mistake in resolved.mistakes:
-            raise mistake
+        weights = self.config.all_weights()
+        is_any_usable = any(not engine.problem for engine in resolved.engines)
+        if resolved.mistakes:
+            raise resolved.mistakes[0]
         for engine in (engine for engine in resolved.engines if weights.get(engine.name, 1)):
-            is_tolerated = is_any_usable and not engine.is_named and not engine.has_own_settings
-            if isinstance(engine.problem, InputError) and not (
-                is_tolerated and type(engine.problem) is MissingFieldError
-            ):
+            is_by_chance = not engine.is_named and not engine.has_own_settings
+            is_tolerated = is_any_usable and is_by_chance and isinstance(engine.problem, MissingFieldError)
+            if isinstance(engine.problem, InputError) and not is_tolerated:
                 raise InputError(str(engine.problem))
         self.pipeline.embedders.load(vectors_of(resolved.engines))
         self._has_started = is_any_usable
 
 
 def _request(query: Any, size: int, from_: int, options: Mapping[str, Any]) -> SearchRequest:
-    for name in options.keys() - _OPTIONS:
-        raise unknown("option of a search", name, sorted(_OPTIONS))
+    if not options.keys() <= _OPTIONS:
+        raise unknown("option of a search", min(options.keys() - _OPTIONS), sorted(_OPTIONS))
     if isinstance(query, dict) and "query" in query:
         raise InputError("the query is a whole search body: pass only its [query], and the other parts as arguments")
     return SearchRequest(query, size, from_, **options)

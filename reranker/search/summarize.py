@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from reranker.cluster.messages import Search, SearchResponse, Task
 from reranker.dsl import facets
-from reranker.dsl.grammar import Json
+from reranker.dsl.grammar import Json, only, without
 from reranker.dsl.rename import hits_in
 from reranker.engines.engine import EngineResult, Reading
 from reranker.engines.live import LiveEngine
@@ -125,7 +125,7 @@ def suggest(search: SearchState) -> Json | None:
     request, asked = search.request, search.request.body.get("suggest")
     if not asked:
         return None
-    shown = {name: own for name, own in request.options.items() if name in FETCH_OPTIONS - {"highlight", "explain"}}
+    shown = only(request.options, FETCH_OPTIONS - {"highlight", "explain"})
     body = shown | {"suggest": asked, "_source": request.source}  # a completion comes with its document
     parts = _parts(search, "suggest", _unions(search, search.answering(), body), body, "suggest")
     merged, *others = parts or [{}]
@@ -159,7 +159,7 @@ def _unions(search: SearchState, engines: Sequence[Any], body: Json) -> list[Liv
 
 
 def _options(search: SearchState) -> Json:
-    return {name: value for name, value in search.request.options.items() if name not in _FOR_HITS}
+    return without(search.request.options, _FOR_HITS)
 
 
 def _parts(search: SearchState, stage: str, groups: Sequence[LiveSource], body: Json, part: str) -> list[Json]:
@@ -196,7 +196,7 @@ def _ask(search: SearchState, groups: Sequence[LiveSource], body: Json) -> dict[
 def _summary(search: SearchState, group: LiveSource, parts: Json) -> Task[Any]:
     request = search.request
     body = group.options(request, _options(search) | parts) | {"size": 0}
-    params = {name: value for name, value in request.url_params.items() if name != "scroll"}
+    params = without(request.url_params, {"scroll"})
     if request.typed_keys:
         params["typed_keys"] = "true"
     if "suggest" in parts:  # which needs no matches

@@ -7,8 +7,8 @@ from typing import Any
 from reranker.cluster.connection import path
 from reranker.cluster.discovery import url_chunks
 from reranker.dsl.grammar import Json, as_list, only
+from reranker.dsl.lookups import check_lookups
 from reranker.dsl.rename import Renamer
-from reranker.dsl.safety import check_lookups
 from reranker.engines.engine import Engine
 from reranker.engines.live import LiveEngine
 from reranker.errors import ClusterError, InputError

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from reranker.config import convert
 from reranker.dsl.grammar import Json, as_list, without
-from reranker.dsl.safety import unwrapped
+from reranker.dsl.lookups import unwrapped
 from reranker.engines.request import WINDOW, SearchRequest
 from reranker.errors import InputError
 from reranker.formats.text import decode_json

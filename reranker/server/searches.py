@@ -6,7 +6,7 @@ from time import monotonic
 
 from reranker.cluster.messages import encode
 from reranker.dsl.grammar import Json, as_list, only, without
-from reranker.dsl.safety import check_lookups
+from reranker.dsl.lookups import check_lookups
 from reranker.engines.request import SearchRequest
 from reranker.errors import ClusterError, InputError, SearchError, UnknownIndexError
 from reranker.search import exports
