@@ -118,3 +118,10 @@ import sys, ranx
 runs = [ranx.Run.from_file(path, kind="trec") for path in sys.argv[2:]]
 ranx.fuse(runs, norm=None, method="rrf").save(sys.argv[1], kind="trec")
 """
+
+PYTERRIER_FUSE = """
+import sys, pyterrier, pyterrier_alpha
+runs = [pyterrier.io.read_results(path).assign(query="") for path in sys.argv[2:]]
+# Its ranks count from 0, so k is one more.
+pyterrier.io.write_results(pyterrier_alpha.fusion.rr_fusion(*runs, k=61, num_results=10**9), sys.argv[1])
+"""

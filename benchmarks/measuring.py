@@ -1,6 +1,7 @@
 """Clocks, processes and load."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -40,6 +41,12 @@ def process(*command: Any, times: int = 1) -> Process:
         seconds, peak = map(float, last.split())
         runs.append(Process(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), out))
     return sorted(runs)[times // 2]
+
+
+def reference_python() -> str:
+    """The peers need PyTorch and other versions of our libraries, so they have an interpreter of their own."""
+    peers = "sentence-transformers, rerankers, flashrank, onnx and pyterrier-alpha"
+    return os.environ.get("RERANKER_REFERENCE_PYTHON") or sys.exit(f"set RERANKER_REFERENCE_PYTHON to one with {peers}")
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:

@@ -1,13 +1,11 @@
 """What local models cost, and whether their scores are right.
 
-`agreement` and `speedup` need RERANKER_REFERENCE_PYTHON: an interpreter with sentence-transformers and onnx.
+`agreement` and `speedup` need RERANKER_REFERENCE_PYTHON: see `measuring.reference_python`.
 """
 
 import gzip
 import json
-import os
 import subprocess
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +16,10 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from benchmarks.bench import Bench
-from benchmarks.measuring import shown, timed
+from benchmarks.measuring import reference_python, shown, timed
 from benchmarks.quality import DATA, Rows
 from reranker import evaluate
 from reranker.models.embedding import DEFAULT_MODEL, load_embedder
@@ -57,10 +56,7 @@ def searches(count: int, size: int) -> list[Search]:
 @contextmanager
 def reference() -> Iterator[Callable[..., Any]]:
     """Calls the functions of reference_models.py."""
-    python = os.environ.get("RERANKER_REFERENCE_PYTHON")
-    if not python:
-        sys.exit("set RERANKER_REFERENCE_PYTHON to an interpreter with sentence-transformers and onnx")
-    command = [python, Path(__file__).with_name("reference_models.py")]
+    command = [reference_python(), Path(__file__).with_name("reference_models.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
 
         def call(*request: Any) -> Any:
@@ -68,26 +64,6 @@ def reference() -> Iterator[Callable[..., Any]]:
             return json.loads(child.stdout.readline())
 
         yield call
-
-
-def padded_int8(graph: Path) -> Callable[[str, list[str]], Any]:
-    """The usual way to run a cross-encoder on ONNX Runtime: its own quantizer, one padded batch, all cores."""
-    from onnxruntime import InferenceSession
-    from onnxruntime.quantization import quantize_dynamic
-    from tokenizers import Padding, Tokenizer, Truncation
-
-    quantize_dynamic(graph, graph.with_suffix(".int8"))
-    session = InferenceSession(graph.with_suffix(".int8"))
-    tokenizer = Tokenizer.from_pretrained(MINILM).compile()
-
-    def score(query: str, texts: list[str]) -> Any:
-        pairs = [(query, text) for text in texts]
-        batch = tokenizer.encode_batch(pairs, padding=Padding(), truncation=Truncation(max_length=512))
-        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-        feed = {name: np.array([getattr(pair, field) for pair in batch]) for name, field in fields.items()}
-        return session.run(None, feed)[0]
-
-    return score
 
 
 def cost(bench: Bench) -> Rows:
@@ -106,13 +82,17 @@ def cost(bench: Bench) -> Rows:
 def speedup(bench: Bench) -> Rows:
     ours = partial(load_scorer(MINILM).score, deadline=inf)
     with reference() as call:
-        call("export", MINILM, str(bench.folder / "minilm.onnx"))
+        call("export_for_flashrank", MINILM, str(bench.folder))
         baselines = {
             "sentence-transformers": partial(call, "score", MINILM),
-            "one padded int8 batch": padded_int8(bench.folder / "minilm.onnx"),
+            "rerankers": partial(call, "with_rerankers", MINILM),
+            "FlashRank": partial(call, "with_flashrank", str(bench.folder)),
         }
         ways = {"ours": ours, **baselines}
-        _warm_up, *rounds = [{name: timed(way, *search)[0] for name, way in ways.items()} for search in searches(6, 30)]
+        first, *others = searches(10, 30)
+        for name, way in baselines.items():  # which also warms them up
+            assert spearmanr(way(*first), ours(*first)).statistic > 0.98, name
+        rounds = [{name: timed(way, *search)[0] for name, way in ways.items()} for search in others]
     for name in baselines:
         ratio = median(seconds[name] / seconds["ours"] for seconds in rounds)
         theirs = median(seconds[name] for seconds in rounds)

@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks import baselines, invented
 from benchmarks.bench import Bench
-from benchmarks.measuring import RERANKER, in_turn, process, shown, timed
+from benchmarks.measuring import RERANKER, in_turn, process, reference_python, shown, timed
 from reranker import Reranker, fuse
 from reranker.identity.rules import DEFAULT_IDENTITY
 
@@ -92,6 +92,16 @@ def files(bench: Bench) -> Rows:
     yield row("the same with URLs as ids; plain ids", fast.seconds, with_urls.seconds, memory)
 
 
+def pyterrier(bench: Bench) -> Rows:
+    ours, theirs = bench.folder / "ours.run", bench.folder / "theirs.run"
+    runs = invented.write_runs(bench.folder, 4, 1000, 1000)
+    slow = process(reference_python(), "-c", baselines.PYTERRIER_FUSE, theirs, *runs)
+    fast = process(*RERANKER, "fuse", *runs, "-o", ours, times=3)
+    check_runs(ours, theirs)
+    memory = f"{slow.megabytes:,.0f} MB against {fast.megabytes:,.0f} MB"
+    yield row("`fuse`, 4 runs of a million lines; PyTerrier", slow.seconds, fast.seconds, memory)
+
+
 def lists(bench: Bench) -> Rows:
     import ranx
 
@@ -162,5 +172,6 @@ def start(bench: Bench) -> Rows:
     yield "`import reranker`", "", shown(process(sys.executable, "-c", "import reranker", times=9).seconds), "", ""
 
 
+_COLUMNS = ("work", "baseline", "reranker", "ratio", "notes")
 PARTS = (start, lists, files, evaluation, live, recorded, run, index)
-TABLES = {"speed": (("work", "baseline", "reranker", "ratio", "notes"), PARTS)}
+TABLES = {"speed": (_COLUMNS, PARTS), "peers": (_COLUMNS, (pyterrier,))}
