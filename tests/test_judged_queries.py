@@ -160,3 +160,10 @@ def test_engines_whose_ids_may_clash_get_a_warning(site, cli, write):
 def test_other_pages_with_the_same_number_are_not_called_the_same(found):
     with pytest.raises(InputError, match="check the document ids"):
         evaluate({"q": {"https://help.example/1": 1}}, {"q": [found]})
+
+
+def test_a_row_with_only_an_id_goes_with_its_query_wherever_it_stands(cli, write):
+    pool = write("graded.csv", "query_id,query,doc_id,grade\n1,,added,1\n1,alder,a,1\n2,birch,b,1\n")
+    run = write("a.run", "1 Q0 b 1 1 r\n2 Q0 a 1 2 r\n2 Q0 added 2 1 r")
+    outcome = cli("eval", pool, run, "--topics", listed(write, ["birch", "alder"]), "-m", "R@2", "--json")
+    assert json.loads(outcome.out)["a"] == {"R@2": 1}

@@ -30,6 +30,7 @@ def renumbered(judged: Sequence[Query], topics: Mapping[str, str]) -> dict[Query
     for query in judged:
         text = same_query(query.text)
         ids[query] = next(in_turn[text]) if text in in_turn else repr(text)  # in quotes, it cannot be a number
+        ids.setdefault(Query(query.id, ""), ids[query])  # for rows with only an id, above the first with its text
     return ids
 
 
