@@ -25,19 +25,19 @@ TEXTS = {
     **{f"note{n}": f"Minutes of meeting number {n}" for n in range(30)},
 }
 QUESTION = "fix a flat wheel on my bike"
+HNSW = {"name": "hnsw", "engine": "lucene", "space_type": "cosinesimil"}
+PROPERTIES = {"url": {"type": "keyword"}, "embedding": {"type": "knn_vector", "dimension": 384, "method": HNSW}}
 
 
 @pytest.fixture(scope="module")
 def hybrid(knn_cluster):
-    method = {"name": "hnsw", "engine": "lucene", "space_type": "cosinesimil"}
-    properties = {"url": {"type": "keyword"}, "embedding": {"type": "knn_vector", "dimension": 384, "method": method}}
     vectors = load_embedder(None).embed_documents(list(TEXTS.values())).tolist()
     documents = [
         {"url": url, "text": text, "embedding": vector, "note": url.startswith("note")}
         for (url, text), vector in zip(TEXTS.items(), vectors, strict=True)
     ]
     with Space(knn_cluster) as space:
-        index = space.index("docs", documents, properties, knn=True)
+        index = space.index("docs", documents, PROPERTIES, knn=True)
         vector = {"field": "embedding", "model": DEFAULT_MODEL}
         space.both = {"words": {"index": index, "fields": ["text"]}, "meaning": {"index": index, "vector": vector}}
         yield space
@@ -189,3 +189,15 @@ def test_a_scroll_of_a_vector_engine_goes_to_the_depth(hybrid):
     first = app.get("/_search", params={"text": QUESTION, "size": 3, "scroll": "10s"}).json()
     second = app.post("/_search/scroll", json={"scroll_id": first["_scroll_id"]}).json()
     assert [len(reply["hits"]["hits"]) for reply in (first, second)] == [3, 2]
+
+
+def test_a_collapsing_vector_engine_shows_the_nearest_chunk(knn_cluster):
+    texts = [TEXTS["tax"], TEXTS["flat"]]
+    vectors = load_embedder(None).embed_documents(texts).tolist()
+    chunks = [{"url": "a", "text": text, "embedding": vector} for text, vector in zip(texts, vectors, strict=True)]
+    with Space(knn_cluster) as space:
+        meaning = {"vector": {"field": "embedding", "model": DEFAULT_MODEL}, "collapse": True}
+        words = space.index("words", [{"url": "b", "text": "other"}])
+        reranker = space.reranker(engines={space.index("chunks", chunks, PROPERTIES, knn=True): meaning, words: {}})
+        for _ in range(3):
+            assert [hit.source["text"] for hit in reranker.search(QUESTION).hits] == [TEXTS["flat"]]

@@ -247,3 +247,22 @@ def test_a_hit_shows_the_document_that_matched_and_not_another_with_its_url(spac
     for _ in range(2):  # the first search learns that URLs repeat
         shown = {hit.url: hit.source["text"] for hit in reranker.search("tea").hits}
         assert shown == {"a": "tea", "c": "tea cup", "d": "tea"}
+
+
+@pytest.mark.parametrize("method", ["auto", "rrf"])
+def test_a_collapsing_engine_shows_no_document_that_the_query_left_out(space, method):
+    one = space.index("one", [{"url": "a", "text": "tea draft"}, {"url": "a", "text": "tea"}])
+    two = space.index("two", [{"url": "b", "text": "tea"}])
+    reranker = space.reranker(method=method, engines={one: {"collapse": True}, two: {}})
+    query = {"bool": {"must": {"match": {"text": "tea"}}, "must_not": {"match": {"text": "draft"}}}}
+    for _ in range(2):
+        assert {hit.url: hit.source["text"] for hit in reranker.search(query).hits} == {"a": "tea", "b": "tea"}
+
+
+def test_a_template_keeps_its_inner_hits(space):
+    properties = {"url": {"type": "keyword"}, "parts": {"type": "nested"}}
+    one = space.index("one", [{"url": "a", "parts": [{"text": "cup"}, {"text": "tea"}]}], properties)
+    two = space.index("two", [{"url": "b", "text": "other"}])
+    template = {"nested": {"path": "parts", "query": {"match": {"parts.text": "{{query}}"}}, "inner_hits": {}}}
+    (hit,) = space.reranker(engines={one: {"template": template}, two: {}}).search("tea").hits
+    assert [part["_source"] for part in hit.meta["inner_hits"]["parts"]["hits"]["hits"]] == [{"text": "tea"}]

@@ -15,6 +15,7 @@ from reranker.engines.request import FETCH_OPTIONS, SearchRequest
 Detail = Literal["doc values", "keys", "documents"]
 _FOR_ORDER = {"sort", "search_after", "min_score"}
 _OWN_FIELDS = {"fields", "docvalue_fields", "stored_fields", "script_fields"}
+_ADD_TO_HITS = {"_name", "inner_hits", "percolate", "wrapper"}  # parts of a query. A wrapper may hold the others.
 
 
 class Plan:
@@ -51,8 +52,9 @@ class Plan:
         if group.first.finds_neighbours:
             return True
         is_one_index = len(group.engines) == len(group.owners) == 1
-        needs_query = self.options or has_key(self.query, {"_name"})  # as for highlights and `matched_queries`
-        return self.by_key and is_one_index and not group.has_copies and not needs_query
+        needs_query = self.options or has_key(self.query, _ADD_TO_HITS)  # options such as `highlight` read it
+        expects_copies = group.has_copies or self.collapses  # a collapsed list never shows its copies
+        return self.by_key and is_one_index and not expects_copies and not needs_query
 
     def first_size(self) -> int:
         """A little more than is needed, in case of copies. Where the size shapes the result, exactly that."""
@@ -97,7 +99,10 @@ class Plan:
             body.pop("min_score", None)
         if "highlight" in body:  # without a query of its own, it would also mark the keys
             body["highlight"] = {"highlight_query": words} | body["highlight"]
-        return self._search(filtered(query, [wanted]), size, body)._replace(is_combined=False)
+        search = self._search(filtered(query, [wanted]), size, body)
+        if without_query and self.collapses:  # which would hide that a key has several documents, and pick any of them
+            del search.body["collapse"]
+        return search._replace(is_combined=False)
 
     def shown(self, hit: Json, owner: Engine) -> Json:
         """A hit as the caller asked for it, without what was added for our own use."""
