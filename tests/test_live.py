@@ -243,10 +243,8 @@ def test_a_hit_shows_the_document_that_matched_and_not_another_with_its_url(spac
     others = [{"url": "a", "text": "other"}, {"url": ["a", "b"], "text": "other"}]
     space.index("one", [*others, {"url": "a", "text": "tea"}, {"url": "c", "text": "tea cup"}])
     space.index("two", [{"url": "d", "text": "tea"}])
-    reranker = space.reranker(method="rrf")
-    for _ in range(2):  # the first search learns that URLs repeat
-        shown = {hit.url: hit.source["text"] for hit in reranker.search("tea").hits}
-        assert shown == {"a": "tea", "c": "tea cup", "d": "tea"}
+    shown = {hit.url: hit.source["text"] for hit in space.reranker(method="rrf").search("tea").hits}
+    assert shown == {"a": "tea", "c": "tea cup", "d": "tea"}
 
 
 @pytest.mark.parametrize("method", ["auto", "rrf"])

@@ -15,7 +15,6 @@ from reranker.engines.request import FETCH_OPTIONS, SearchRequest
 Detail = Literal["doc values", "keys", "documents"]
 _FOR_ORDER = {"sort", "search_after", "min_score"}
 _OWN_FIELDS = {"fields", "docvalue_fields", "stored_fields", "script_fields"}
-_ADD_TO_HITS = {"_name", "inner_hits", "percolate", "wrapper"}  # parts of a query. A wrapper may hold the others.
 
 
 class Plan:
@@ -46,16 +45,6 @@ class Plan:
     def by_key(self) -> bool:
         return self.detail == "doc values"
 
-    def can_fetch_without_query(self) -> bool:
-        """If a key has just one document, that is the one that was ranked. The query need not run again to find it."""
-        group = self.group
-        if group.first.finds_neighbours:
-            return True
-        is_one_index = len(group.engines) == len(group.owners) == 1
-        needs_query = self.options or has_key(self.query, _ADD_TO_HITS)  # options such as `highlight` read it
-        expects_copies = group.has_copies or self.collapses  # a collapsed list never shows its copies
-        return self.by_key and is_one_index and not expects_copies and not needs_query
-
     def first_size(self) -> int:
         """A little more than is needed, in case of copies. Where the size shapes the result, exactly that."""
         pages, group = self.reading.pages, self.group
@@ -84,23 +73,22 @@ class Plan:
         params = {**search.params, "typed_keys": "true"} if request.typed_keys else search.params
         return search._replace(body=search.body | {"aggs": request.aggs}, params=params)
 
-    def fetch_request(self, values: list[str], size: int, without_query: bool) -> Search:
+    def fetch_request(self, values: list[str], size: int) -> Search:
         group = self.group
         body: Json = self.options | {"_source": self._source.to_dsl(), "track_total_hits": False}
         wanted = {"terms": {group.key_values: values}} if self.by_key else {"ids": {"values": values}}
         if self.by_key:
             body["docvalue_fields"] = [*body.get("docvalue_fields", ()), group.key_values]
         query = words = self.query or {}
-        if group.first.finds_neighbours:
+        if group.first.finds_neighbours:  # the vector search is not run again
             words = group.first.words_query(self.request)
-        if without_query:
             query = {"bool": {"filter": group.first.all_filters(self.request)}}
             size += 1  # which shows whether a key has several documents
             body.pop("min_score", None)
         if "highlight" in body:  # without a query of its own, it would also mark the keys
             body["highlight"] = {"highlight_query": words} | body["highlight"]
         search = self._search(filtered(query, [wanted]), size, body)
-        if without_query and self.collapses:  # which would hide that a key has several documents, and pick any of them
+        if group.first.finds_neighbours and self.collapses:  # that would hide a key's other documents
             del search.body["collapse"]
         return search._replace(is_combined=False)
 

@@ -71,9 +71,8 @@ class Reader:
         values = {handles[row][1] for row in wanted}
         # Documents can share a key. Those that do come back in the order in which they were ranked.
         rows = [row for row, (_, value) in enumerate(handles) if value in values]
-        without_query = self.plan.can_fetch_without_query()
         try:
-            reply = yield self.plan.fetch_request(sorted(values), len(rows), without_query)
+            reply = yield self.plan.fetch_request(sorted(values), len(rows))
         except DeadlineExceeded:
             raise
         except ClusterError:  # some queries cannot be put inside another
@@ -82,7 +81,7 @@ class Reader:
         for hit in reversed(reply.hits):
             value = hit.get("fields", {}).get(self.group.key_values, [""])[0] if self.plan.by_key else hit.get("_id")
             copies.setdefault((hit["_index"], value), []).append(hit)
-        is_ambiguous = without_query and len(reply.hits) > len(values)
+        is_ambiguous = self.group.first.finds_neighbours and any(len(own) > 1 for own in copies.values())
         found = {row: copies[handles[row]].pop() for row in rows if copies.get(handles[row])}
         if is_ambiguous:
             self.group.has_copies = True
@@ -124,7 +123,7 @@ class Reader:
     def _result(self, reply: SearchResponse[Any], rows: Rows, size: int) -> "LiveResult":
         group, total = self.group, reply.found.total
         count = len(rows.keys)
-        if group.has_copies is None and count:
+        if group.first.finds_neighbours and group.has_copies is None and count:
             group.has_copies = len(set(rows.keys)) < count
         own_scores, boosted = rows.scores_and_boosted(self.reading.boosts, are_boosted=self.plan.cluster_boosts)
         ranked = RankedList(rows.keys, scores=own_scores, source=rows.source, labels=rows.groups)
