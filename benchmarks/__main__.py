@@ -2,11 +2,11 @@ import argparse
 import os
 from contextlib import ExitStack
 
-from benchmarks import endurance, growth, models, quality, relevance, speed, stress, versus
+from benchmarks import endurance, features, growth, models, quality, relevance, speed, stress, versus
 from benchmarks.bench import Bench
 from reranker.cli.terminal import say
 
-MODULES = versus, speed, relevance, quality, models, growth, stress, endurance
+MODULES = versus, features, speed, relevance, quality, models, growth, stress, endurance
 TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="Prints a Markdown table. Run nothing beside it.")

@@ -1,14 +1,12 @@
-"""The default search and each feature, against the one request that the cluster would take alone."""
+"""The default search, against the one request that the cluster would take alone."""
 
-import asyncio
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from http.client import HTTPConnection
 from itertools import cycle, islice
-from typing import Any
 
 import numpy as np
 
@@ -76,45 +74,6 @@ def wrapper(bench: Bench) -> Rows:
     yield "the wrapper, 16 clients", *figures, f"{rates[1] / rates[0]:.2f}x", f"p99 {tails[0]} against {tails[1]}"
 
 
-def features(bench: Bench) -> Rows:
-    """Both sides get the same body: ours in Python and over HTTP."""
-    indices, facets = ",".join(bench.live), {"sites": {"terms": {"field": "url"}}}
-    bodies: dict[str, dict[str, Any]] = {
-        "a sort by field": {"sort": [{"url": "asc"}]},
-        "hits 500 to 510": {"from": 500},
-        "a page of 500 hits": {"size": 500},
-        "a facet": {"aggs": facets},
-        "highlights": {"highlight": {"fields": {"text": {}}}},
-    }
-    with (
-        server(*RERANKER, "serve", "--indices", indices, "--cluster", bench.url) as (port, _),
-        closing(HTTPConnection("127.0.0.1", port)) as connection,
-        Reranker(bench.url, indices, timeout=30) as reranker,
-        asyncio.Runner() as runner,
-    ):
-
-        def over_http(text: str, body: dict[str, Any]) -> None:
-            connection.request("POST", "/_search", json.dumps(body | {"ext": {"fusion": {"text": text}}}).encode())
-            assert b'"failures":{}' in connection.getresponse().read()
-
-        for work, body in bodies.items():
-            options = {name.replace("from", "from_"): value for name, value in body.items()}
-            ways: dict[str, Callable[[str], Any]] = {
-                "theirs": lambda text, body=body: baselines.one_request(bench.url, indices, text, **body),
-                "ours": lambda text, options=options: reranker.search(text, **options),
-                "http": lambda text, body=body: over_http(text, body),
-            }
-            in_turn(ways, bench.queries(600))
-            seconds = in_turn(ways, bench.queries(300))
-            yield row(work, seconds["theirs"], seconds["ours"], f"over HTTP {shown(seconds['http'])}")
-        ways = {
-            "theirs": lambda text: baselines.one_request(bench.url, indices, text),
-            "ours": lambda text: runner.run(reranker.asearch(text)),
-        }
-        seconds = in_turn(ways, bench.queries(1000))
-        yield row("`asearch`", seconds["theirs"], seconds["ours"])
-
-
 def hybrid(bench: Bench) -> Rows:
     """The cluster needs the neural-search plugin. Both sides get each query's vector ready made."""
     embedder, texts = load_embedder(None), list(layouts.read("scifact").queries.values())
@@ -148,4 +107,4 @@ def _check_hybrid(reranker: Reranker, texts: list[str]) -> None:
 
 
 _COLUMNS = ("work", "the cluster alone", "reranker", "ratio", "notes")
-TABLES = {"cluster": (_COLUMNS, (eight, wrapper, features, many)), "hybrid-speed": (_COLUMNS, (hybrid,))}
+TABLES = {"cluster": (_COLUMNS, (eight, wrapper, many)), "hybrid-speed": (_COLUMNS, (hybrid,))}
