@@ -47,6 +47,11 @@ class RunSet:
         of_pages = (page.query_id for pages in self._pages.values() for page in pages if page.query_id)
         check_query_ids("the runs", chain(*(run.spans for run in self._runs.values()), of_pages))
 
+    @property
+    def may_have_texts(self) -> bool:
+        """Whether a query can have a text of its own. In a TREC run it has only an id."""
+        return bool(self._pages)
+
     def runs(self) -> dict[str, dict[str, Sequence[str]]]:
         """Each engine's document ids for each query, with the engines in the order of the files."""
         runs: dict[str, dict[str, Any]] = {name: {} for name in self._in_file_order}

@@ -107,7 +107,7 @@ class Qrels:
 
     def lists_of(self, runs: RunSet) -> dict[str, dict[str, Sequence[str]]]:
         """Each engine's run, after `check_queries`."""
-        if self._texts:
+        if self._texts and runs.may_have_texts:
             self.check_queries(runs.queries())
         return runs.runs()
 
