@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks import baselines, invented
 from benchmarks.bench import Bench
-from benchmarks.measuring import RERANKER, in_turn, process, reference_python, shown, timed
+from benchmarks.measuring import RERANKER, Process, in_turn, process, reference_python, shown, timed
 from reranker import Reranker, fuse
 from reranker.identity.rules import DEFAULT_IDENTITY
 
@@ -22,6 +22,10 @@ Rows = Iterator[tuple[str, ...]]
 
 def row(work: str, theirs: float, ours: float, notes: str = "") -> tuple[str, ...]:
     return work, shown(theirs), shown(ours), f"{theirs / ours:.2f}x", notes
+
+
+def process_row(work: str, theirs: Process, ours: Process) -> tuple[str, ...]:
+    return row(work, theirs.seconds, ours.seconds, f"{theirs.megabytes:,.0f} MB against {ours.megabytes:,.0f} MB")
 
 
 def check(hits: list[tuple[str, float]], scores: dict[str, float]) -> None:
@@ -80,16 +84,14 @@ def files(bench: Bench) -> Rows:
     runs = invented.write_runs(bench.folder, 4, 1000, 1000)
     slow, fast = with_ranx(*runs), process(*RERANKER, "fuse", *runs, "-o", ours, times=3)
     check_runs(ours, theirs)
-    memory = f"{slow.megabytes:,.0f} MB against {fast.megabytes:,.0f} MB"
-    yield row("`fuse`, 4 runs of a million lines; ranx", slow.seconds, fast.seconds, memory)
+    yield process_row("`fuse`, 4 runs of a million lines; ranx", slow, fast)
     few = invented.write_runs(bench.folder, 4, 30, 1000, invented.url)  # to check the answer: ranx is slow
     with_ranx(*few)
     process(*RERANKER, "fuse", *few, "-o", ours)
     check_runs(ours, theirs)
     runs = invented.write_runs(bench.folder, 4, 1000, 1000, invented.url)
     with_urls = process(*RERANKER, "fuse", *runs, "-o", ours, times=3)
-    memory = f"{fast.megabytes:,.0f} MB against {with_urls.megabytes:,.0f} MB"
-    yield row("the same with URLs as ids; plain ids", fast.seconds, with_urls.seconds, memory)
+    yield process_row("the same with URLs as ids; plain ids", fast, with_urls)
 
 
 def pyterrier(bench: Bench) -> Rows:
@@ -98,8 +100,7 @@ def pyterrier(bench: Bench) -> Rows:
     slow = process(reference_python(), "-c", baselines.PYTERRIER_FUSE, theirs, *runs)
     fast = process(*RERANKER, "fuse", *runs, "-o", ours, times=3)
     check_runs(ours, theirs)
-    memory = f"{slow.megabytes:,.0f} MB against {fast.megabytes:,.0f} MB"
-    yield row("`fuse`, 4 runs of a million lines; PyTerrier", slow.seconds, fast.seconds, memory)
+    yield process_row("`fuse`, 4 runs of a million lines; PyTerrier", slow, fast)
 
 
 def lists(bench: Bench) -> Rows:

@@ -1,4 +1,4 @@
-"""The table that every formula reads: one query's votes, as flat columns."""
+"""The table that every formula reads: the votes of one query or several, as flat columns."""
 
 from collections.abc import Sequence
 from copy import copy
